@@ -5,6 +5,7 @@ mod dialect;
 mod division;
 mod effort;
 mod grid_sync;
+mod loop_bounds;
 mod math;
 mod memory;
 mod outside;
@@ -148,7 +149,8 @@ impl<'a> Unit<'a> {
     }
 
     fn ptx(&self, toolkit: &Toolkit) -> Result<String, ToolkitError> {
-        toolkit.compile(&self.text, &self.options, self.needs_libdevice)
+        let ptx = toolkit.compile(&self.text, &self.options, self.needs_libdevice)?;
+        Ok(loop_bounds::guard(&ptx).unwrap_or(ptx))
     }
 
     fn assemble(&self, ptx: &str, toolkit: &Toolkit) -> Result<Vec<u8>, ToolkitError> {

@@ -16,7 +16,8 @@ mod writer;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use gridlet::Device;
@@ -29,6 +30,7 @@ use writer::Writer;
 
 /// How many programs are tried while one is shrunk.
 const SHRINK_ATTEMPTS: usize = 600;
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Program {
     pub text: String,
@@ -93,7 +95,7 @@ fn try_seed(generate: Generator, engine: &Engine, seed: u64) -> Outcome<Option<b
     if env::var_os("GRIDLET_SHOW").is_some() {
         println!("# Seed {seed}\n{}", program.text);
     }
-    match attempt(&program, engine) {
+    match watched(seed, || attempt(&program, engine)) {
         Verdict::Skipped => Ok(None),
         Verdict::Agreed { with_fault } => Ok(Some(with_fault)),
         Verdict::Disagreed(report) => {
@@ -108,6 +110,17 @@ fn try_seed(generate: Generator, engine: &Engine, seed: u64) -> Outcome<Option<b
             Err(format!("seed {seed}:\n{text}\n{report}").into())
         }
     }
+}
+
+/// Names a seed that takes too long. A kernel that never ends holds up the other threads, whose seeds come later.
+fn watched<T>(seed: u64, work: impl FnOnce() -> T) -> T {
+    let (_running, ended) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            eprintln!("seed {seed} is still running after {PATIENCE:?}");
+        }
+    });
+    work()
 }
 
 enum Verdict {
