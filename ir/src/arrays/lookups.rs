@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::Pass;
 use super::site::{bottom, elements_of};
 use super::survey::Survey;
+use crate::passes::source_indices;
 use crate::{ArrayOp, Block, Builder, Copier, Function, Op, Rewrite, Value};
 
 /// The most that one element may cost, that all those of one operation may, and what reading one from memory counts as.
@@ -73,11 +74,9 @@ impl Lookups {
             _ if elements_of(source, bottom(source, view)).is_none() => builder.read(copier.value(view), indices),
             &Op::Retype(under) => self.item(copier, builder, under, indices),
             Op::Reindex { view: under, starts, axes } => {
-                let mut below: Vec<_> = starts.iter().map(|&start| copier.value(start)).collect();
-                for (walks, &index) in axes.iter().map(|axis| axis.walks).zip(indices) {
-                    let Some((axis, step)) = walks else { continue };
-                    below[usize::from(axis)] = builder.mul_add(index, copier.value(step), below[usize::from(axis)]);
-                }
+                let starts = starts.iter().map(|&start| copier.value(start)).collect();
+                let walks = axes.iter().map(|axis| axis.walks.map(|(walked, step)| (walked, copier.value(step))));
+                let below = source_indices(builder, starts, walks, indices);
                 self.item(copier, builder, *under, &below)
             }
             _ => {

@@ -27,6 +27,7 @@ pub use inline::inline_calls;
 use pipeline::Job;
 pub use simplify::simplify;
 pub use twins::Twins;
+pub(crate) use views::source_indices;
 
 use crate::abi::{Facts, Settings};
 use crate::verify::Stage;

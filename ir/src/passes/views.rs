@@ -17,7 +17,8 @@ pub fn compose_place(builder: &mut Builder, op: &mut Op) {
         match builder[place.view].op.clone() {
             Op::Retype(view) => place.view = view,
             Op::Reindex { view, starts, axes } => {
-                *place = Place { view, indices: source_indices(builder, starts, &axes, &place.indices) };
+                let indices = source_indices(builder, starts, axes.iter().map(|axis| axis.walks), &place.indices);
+                *place = Place { view, indices };
             }
             _ => return,
         }
@@ -38,10 +39,15 @@ pub fn compose(builder: &mut Builder, op: &Op, ty: &Type) -> Option<Value> {
     }
 }
 
-/// Where the element at `indices` of a `Reindex` is in its source.
-fn source_indices(builder: &mut Builder, mut starts: Vec<Value>, axes: &[Axis], indices: &[Value]) -> Vec<Value> {
-    for (axis, &index) in axes.iter().zip(indices) {
-        if let Some((walked, step)) = axis.walks {
+/// Where the element at `indices` of a `Reindex` is in its source. `walks` are those of its axes.
+pub fn source_indices(
+    builder: &mut Builder,
+    mut starts: Vec<Value>,
+    walks: impl Iterator<Item = Option<(u8, Value)>>,
+    indices: &[Value],
+) -> Vec<Value> {
+    for (walks, &index) in walks.zip(indices) {
+        if let Some((walked, step)) = walks {
             let distance = algebra::binary(builder, BinaryOp::Mul, index, step);
             starts[walked as usize] = algebra::binary(builder, BinaryOp::Add, starts[walked as usize], distance);
         }
@@ -59,7 +65,7 @@ fn compose_reindex(builder: &mut Builder, view: Value, starts: &[Value], axes: &
             Op::Reindex { view, starts: starts.to_vec(), axes: axes.to_vec() }
         }
         Op::Reindex { view, starts: first_starts, axes: first_axes } => {
-            let starts = source_indices(builder, first_starts, &first_axes, starts);
+            let starts = source_indices(builder, first_starts, first_axes.iter().map(|axis| axis.walks), starts);
             let mut compose_axis = |&Axis { extent, walks }| {
                 let walks = walks.and_then(|(middle, step): (u8, Value)| {
                     let (first, first_step) = first_axes[middle as usize].walks?;
