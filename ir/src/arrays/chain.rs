@@ -2,9 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::fusion::{Fusion, constant_size};
+use super::fusion::Fusion;
 use super::late::Fetcher;
 use super::outline::{Destination, Draft, Outlined, Outliner};
+use super::pairwise::Version;
 use super::site::{self, Coordinate, Loop, Site, Surroundings, bottom, descend, elements_of, own_site, reduced_site};
 use super::survey::Borrowed;
 use crate::{ArrayOp, Axis, Builder, Elements, Fold, Op, Value, Verbatim};
@@ -202,7 +203,9 @@ impl Fuser<'_, '_> {
     /// One element of a view, computed if its array is fused.
     fn element(&mut self, sweep: &mut Sweep, view: Value, site: Site) -> Value {
         let fused = self.fusion.fused.contains(bottom(self.outliner.source(), view));
-        let (view, site) = descend(self.outliner.source(), view, site, fused);
+        // A fixed index needs a new view in any case, which then has only the axes that move.
+        let is_fixed = site.iter().any(|index| matches!(index, Coordinate::Fixed(_)));
+        let (view, site) = descend(self.outliner.source(), view, site, fused || is_fixed);
         let loosely = |index: &Coordinate| match *index {
             Coordinate::Counter { of, .. } => Coordinate::Counter { of, exact: false },
             ref index => index.clone(),
@@ -211,8 +214,10 @@ impl Fuser<'_, '_> {
         if let Some(&known) = sweep.known.get(&key) {
             return known;
         }
-        let element =
-            if fused { crate::deeper(|| self.compute(sweep, view, site)) } else { self.stream(sweep, view, &site) };
+        let element = match self.fusion.computes(view) {
+            true => crate::deeper(|| self.compute(sweep, view, site)),
+            false => self.stream(sweep, view, &site),
+        };
         sweep.known.insert(key, element);
         element
     }
@@ -251,11 +256,15 @@ impl Fuser<'_, '_> {
         let total = match self.passes.iter().position(|&reduction| reduction == value) {
             Some(pass) => sweep.draft.earlier[pass],
             None => {
-                let shape: Vec<_> = axes.iter().map(|&axis| elements.shape[usize::from(axis)]).collect();
+                let extent = |&axis: &u8| match self.fusion.pairwise.get(&value) {
+                    Some(&Some(Version::WrittenOut(length))) => length,
+                    _ => source.constant(elements.shape[usize::from(axis)]).expect("a reduction with no pass is short"),
+                };
+                let shape: Vec<_> = axes.iter().map(extent).collect();
                 let mut total = self.outliner.import(&mut sweep.draft.body, fold.identity);
-                for nth in 0..constant_size(source, shape.iter().copied()).expect("a reduction with no pass is short") {
+                for nth in 0..shape.iter().product() {
                     let mut site = reduced_site(value, axes, &site);
-                    let indices = axes.iter().zip(site::unravel(source, &shape, nth));
+                    let indices = axes.iter().zip(site::unravel(&shape, nth));
                     indices.for_each(|(&axis, index)| site[usize::from(axis)] = Coordinate::Fixed(index));
                     let element = self.apply(sweep, elements, &site);
                     total = self.splice(&mut sweep.draft.body, fold.combine, &[total, element]);

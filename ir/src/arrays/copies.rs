@@ -2,17 +2,21 @@
 //!
 //! Copies differ only in the calls through which they were inlined. A nest that cannot fault has no use for the calls
 //! that all of its code has in common, and without them it is also named after the function that it is written in.
+//!
+//! Steps of a stencil that are written on different lines stay apart, but get one number if they compute the same.
 
 use hashbrown::HashMap;
 
-use super::Nest;
+use super::{Iteration, Nest};
 use crate::{Copier, FuncId, Function, FunctionOptions, HostOp, Module, Op, Origin, Part, Type, Value, Verbatim};
 
-/// All that tells a function from another, in a form that can be hashed.
-type Text = (FunctionOptions, Vec<(Op, Type, Origin)>, Vec<(Vec<Value>, Vec<Value>)>);
+/// All that tells a function from another but its origins, in a form that can be hashed.
+type Text = (FunctionOptions, Vec<(Op, Type)>, Vec<(Vec<Value>, Vec<Value>)>);
 
 pub(super) fn merge(module: &mut Module, entry: FuncId) {
-    let mut known: HashMap<(Op, Vec<Text>), Box<Nest>> = HashMap::new();
+    // The nests that compute the same, by their origins, with the number that they have as steps.
+    type Alike = (u32, HashMap<Vec<Vec<Origin>>, Box<Nest>>);
+    let mut known: HashMap<(Op, Vec<Text>), Alike> = HashMap::new();
     for id in module.reachable(entry) {
         let mut dispatches = Vec::new();
         module[id].walk(module[id].body, &mut |value, node| match &node.op {
@@ -21,7 +25,8 @@ pub(super) fn merge(module: &mut Module, entry: FuncId) {
             }
             _ => {}
         });
-        for (value, nest, origin) in dispatches {
+        for (value, mut nest, origin) in dispatches {
+            let step = nest.iteration.take_if(|iteration| matches!(iteration, Iteration::Step(_)));
             let (mut outline, mut functions) =
                 (Op::Host(HostOp::Dispatch { nest: nest.clone(), args: Vec::new() }), Vec::new());
             outline.for_each_part_mut(|part| {
@@ -30,9 +35,11 @@ pub(super) fn merge(module: &mut Module, entry: FuncId) {
                 }
             });
             let common = functions.iter().map(|&id| common_calls(&module[id], &origin)).min().unwrap_or(0);
-            let texts = functions.iter().map(|&id| drop_calls(&mut module[id], &origin, common)).collect();
+            let (texts, origins) = functions.iter().map(|&id| drop_calls(&mut module[id], &origin, common)).unzip();
+            let (number, nests) = known.entry((outline, texts)).or_insert((nest.id().as_u32(), HashMap::new()));
+            nest.iteration = nest.iteration.or(step.map(|_| Iteration::Step(*number)));
             if let Op::Host(HostOp::Dispatch { nest: own, .. }) = &mut module[id][value].op {
-                *own = known.entry((outline, texts)).or_insert(nest).clone();
+                *own = nests.entry(origins).or_insert(nest).clone();
             }
         }
     }
@@ -55,7 +62,7 @@ fn common_calls(function: &Function, origin: &Origin) -> usize {
 }
 
 /// Takes the outermost `count` calls from each origin in a function of the nest that is dispatched at `origin`.
-fn drop_calls(function: &mut Function, origin: &Origin, count: usize) -> Text {
+fn drop_calls(function: &mut Function, origin: &Origin, count: usize) -> (Text, Vec<Origin>) {
     let shorten = |origin: &Origin| {
         let frames: Vec<_> = origin.chain().collect();
         let mut kept = frames[..frames.len().saturating_sub(count).max(1)].iter().rev();
@@ -69,6 +76,6 @@ fn drop_calls(function: &mut Function, origin: &Origin, count: usize) -> Text {
         function.slots.values_mut().for_each(|slot| slot.variable = None);
     }
     let Function { header, nodes, blocks, .. } = Copier::rebuild(function, &mut Verbatim);
-    let nodes = nodes.into_iter().map(|(_, node)| (node.op, node.ty, node.origin)).collect();
-    (header.options, nodes, blocks.into_iter().map(|(_, block)| (block.params, block.body)).collect())
+    let (nodes, origins) = nodes.into_iter().map(|(_, node)| ((node.op, node.ty), node.origin)).unzip();
+    ((header.options, nodes, blocks.into_iter().map(|(_, block)| (block.params, block.body)).collect()), origins)
 }

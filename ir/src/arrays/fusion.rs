@@ -7,6 +7,7 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 use hashbrown::HashMap;
 
+use super::pairwise::{self, Version};
 use super::site::{Coordinate, Loop, Site, bottom, descend, elements_of, fixed_site, loops_of, own_site, reduced_site};
 use super::survey::{Borrowed, Conduct, Reach, Survey};
 use crate::passes::flow::Flow;
@@ -20,8 +21,10 @@ const MOST_COPIES: usize = 9;
 const MOST_REPEATED_COST: u32 = 160;
 /// The most operations of an element that a broadcast repeats along a whole axis.
 const MOST_BROADCAST_COST: u32 = 60;
-/// The longest reduction that is written out inside an element, and the most that have passes in one nest.
+/// The longest reduction that is written out inside an element, and the most copies that nested ones make.
 pub(super) const MOST_UNROLLED: u64 = 8;
+const MOST_WRITTEN_OUT: u64 = 64;
+/// The most reductions that have passes in one nest.
 const MOST_PASSES: usize = 7;
 
 #[derive(Default)]
@@ -33,6 +36,15 @@ pub(super) struct Fusion {
     pub rows: HashMap<Value, Rows>,
     /// For a sink, the fused producers that may fault and that it would skip if it were broadcast to no elements.
     pub skippable: HashMap<Value, Vec<Value>>,
+    /// The fused reductions of run-time length, each with the version of its sink that is being lowered, if any.
+    pub pairwise: HashMap<Value, Option<Version>>,
+}
+
+impl Fusion {
+    /// Whether an array's elements are computed where they are used.
+    pub fn computes(&self, array: Value) -> bool {
+        self.fused.contains(array) && self.pairwise.get(&array) != Some(&Some(Version::Stored))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -62,6 +74,8 @@ struct Use {
     loops: Vec<Loop>,
     /// Whether a reduction there can have a pass of its own.
     may_have_pass: bool,
+    /// How many times the reductions around it write it out.
+    copies: u64,
 }
 
 struct Planner<'a> {
@@ -157,7 +171,7 @@ impl Planner<'_> {
     /// Decides on a node and tells its inputs where they are used. Gives the operands that it only takes elements of.
     fn visit(&mut self, value: Value, stored: bool) -> Vec<Value> {
         let function = self.function;
-        let as_sink = |site: Site| Use { sink: value, loops: loops_of(&site), site, may_have_pass: true };
+        let as_sink = |site: Site| Use { sink: value, loops: loops_of(&site), site, may_have_pass: true, copies: 1 };
         let (inputs, uses) = match (&function[value].op, &self.policy) {
             (Op::Load { place, .. }, Policy::Serial { chosen, .. }) => {
                 let producer = bottom(function, place.view);
@@ -219,12 +233,11 @@ impl Planner<'_> {
             return None;
         }
         match &self.function[value].op {
-            Op::Array(ArrayOp::Reduce { elements, axes, .. }) => {
-                let size = constant_size(self.function, axes.iter().map(|&axis| elements.shape[usize::from(axis)]));
-                let is_short = size.is_some_and(|size| size <= MOST_UNROLLED) && uses.len() == 1;
+            Op::Array(ArrayOp::Reduce { axes, .. }) => {
                 let has_pass = matches!(self.policy, Policy::Kernels) && self.add_pass(value, &uses);
-                if matches!(self.policy, Policy::Kernels) && !has_pass && !is_short {
-                    return None;
+                if matches!(self.policy, Policy::Kernels) && !has_pass {
+                    let [only] = &mut uses[..] else { return None };
+                    only.copies = self.write_out(value, only)?;
                 }
                 for usage in &mut uses {
                     usage.site = reduced_site(value, axes, &usage.site);
@@ -255,6 +268,24 @@ impl Planner<'_> {
         }
         self.fusion.fused.insert(value);
         Some(uses)
+    }
+
+    /// Has a reduction written out at its one use, if it is short, and gives how many copies of its element that makes.
+    fn write_out(&mut self, value: Value, usage: &Use) -> Option<u64> {
+        let function = self.function;
+        let Op::Array(ArrayOp::Reduce { elements, axes, .. }) = &function[value].op else { return None };
+        if let Some(size) = constant_size(function, axes.iter().map(|&axis| elements.shape[usize::from(axis)])) {
+            return (size <= MOST_UNROLLED && usage.copies * size <= MOST_WRITTEN_OUT).then(|| usage.copies * size);
+        }
+        // It may be computed again along an axis as short as its own, as the distances are for each coordinate.
+        let (length, walked) = (pairwise::length(function, value)?, loops_of(&usage.site));
+        let is_short =
+            |of: &Loop| elements_of(function, of.owner).is_some_and(|own| own.shape[of.axis as usize] == length);
+        let repeats_little = usage.loops.iter().all(|of| walked.contains(of) || is_short(of));
+        (usage.copies == 1 && repeats_little && pairwise::is_pairwise(function, value)).then(|| {
+            self.fusion.pairwise.insert(value, None);
+            MOST_UNROLLED
+        })
     }
 
     fn is_assignment(&self, value: Value) -> bool {

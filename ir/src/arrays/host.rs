@@ -1,11 +1,13 @@
 //! Replaces the array operations of array code with dispatches.
 
+use super::Iteration;
 use super::chain::{self, Chain};
-use super::fusion::{self, Fusion, Policy};
+use super::fusion::{self, Fusion, MOST_UNROLLED, Policy};
 use super::late::{Fetcher, Late};
 use super::outline::{Destination, Outliner};
 use super::overlap::{self, Allowed};
 use super::overwrites;
+use super::pairwise::{self, LIKELY_LENGTH, Version};
 use super::parallel;
 use super::parts::scalar_reference;
 use super::site::{Surroundings, bottom, elements_of, result_shape};
@@ -93,7 +95,10 @@ impl Rewrite for Lowering<'_> {
             return host.unit();
         }
         match node.op {
-            Op::Array(ArrayOp::Assign { target, .. }) => self.assign(copier, host, value, target),
+            Op::Array(ArrayOp::Assign { target, .. }) => {
+                let destination = copier.value(target);
+                self.run(copier, host, value, &[destination], false);
+            }
             Op::Array(ArrayOp::Parallel { ref shape, body }) => {
                 let fetcher = Fetcher { late: &mut self.late, copier };
                 parallel::lower((host, fetcher, &mut self.to), &self.flow, shape, body);
@@ -104,7 +109,7 @@ impl Rewrite for Lowering<'_> {
             Op::Array(_) => {
                 let results: Vec<_> =
                     leaf_types(&node.ty).into_iter().map(|ty| allocate(host, ty, Vec::new())).collect();
-                self.outline(copier, host, value, &results).outlined.dispatch(host);
+                self.run(copier, host, value, &results, false);
                 if node.ty.as_view().is_some() {
                     return results[0];
                 }
@@ -129,36 +134,74 @@ impl Lowering<'_> {
     fn store(&mut self, copier: &mut Copier<'_>, host: &mut Builder, value: Value, fallback: bool) -> Value {
         let shape = self.fetch(copier, host, &result_shape(copier.source, value));
         let result = allocate(host, ViewType::clone(copier.source.view_type(value)), shape);
-        let outlined = self.outline(copier, host, value, &[result]).outlined;
-        if fallback { outlined.into_fallback() } else { outlined }.dispatch(host);
+        self.run(copier, host, value, &[result], fallback);
         result
     }
 
-    fn outline(&mut self, copier: &mut Copier<'_>, host: &mut Builder, sink: Value, targets: &[Value]) -> Chain {
-        let shape = match elements_of(copier.source, sink) {
+    /// Dispatches a sink with all that is fused into it. A `fallback` is for unusual arguments only.
+    fn run(&mut self, copier: &mut Copier<'_>, host: &mut Builder, sink: Value, targets: &[Value], fallback: bool) {
+        let source = copier.source;
+        let shape = match elements_of(source, sink) {
             Some(elements) => self.fetch(copier, host, &elements.shape),
             None => host.shape(targets[0]),
         };
-        // Broadcast to no elements, a producer would not run, and its fault would be lost.
-        if let Some(mut producers) = self.fusion.skippable.remove(&sink) {
-            let mut is_empty = host.bool(false);
-            for &extent in &shape {
-                let none = host.is(extent, 0);
-                is_empty = host.or(is_empty, none);
+        self.run_skipped(copier, host, sink, &shape);
+        let version = |this: &mut Self, copier: &mut Copier<'_>, host: &mut Builder, fallback: bool| {
+            let fetcher = Fetcher { late: &mut this.late, copier };
+            let mut chain = chain::outline((host, fetcher, &mut this.to), &this.fusion, sink, &shape, targets);
+            if fallback {
+                chain.outlined = chain.outlined.into_fallback();
             }
-            producers.dedup();
-            host.when(is_empty, |host| {
-                producers.into_iter().for_each(|producer| _ = self.store(copier, host, producer, true))
-            });
+            match source[sink].op {
+                Op::Array(ArrayOp::Assign { target, .. }) => this.assign(copier, host, chain, target),
+                _ => chain.outlined.dispatch(host),
+            }
+        };
+        let reductions = pairwise::undecided(source, &self.fusion, sink);
+        if reductions.is_empty() {
+            return version(self, copier, host, fallback);
         }
-        let fetcher = Fetcher { late: &mut self.late, copier };
-        chain::outline((host, fetcher, &mut self.to), &self.fusion, sink, &shape, targets)
+        let lengths: Vec<_> = reductions.iter().filter_map(|&value| pairwise::length(source, value)).collect();
+        let (lengths, mut is_other) = (self.fetch(copier, host, &lengths), host.bool(true));
+        for short in 2..=MOST_UNROLLED {
+            let all = lengths.iter().fold(host.bool(true), |all, &length| {
+                let is_short = host.is(length, short as i64);
+                host.and(all, is_short)
+            });
+            self.fusion.pairwise.extend(reductions.iter().map(|&value| (value, Some(Version::WrittenOut(short)))));
+            host.when(all, |host| version(self, copier, host, fallback || short != LIKELY_LENGTH));
+            let not_all = host.not(all);
+            is_other = host.and(is_other, not_all);
+        }
+        host.when(is_other, |host| {
+            for &value in &reductions {
+                self.fusion.pairwise.insert(value, Some(Version::Stored));
+                let array = self.store(copier, host, value, true);
+                copier.bind(value, array);
+            }
+            version(self, copier, host, true);
+        });
+        self.fusion.pairwise.extend(reductions.iter().map(|&value| (value, None)));
+    }
+
+    /// Broadcast to no elements, a producer would not run, and its fault would be lost.
+    fn run_skipped(&mut self, copier: &mut Copier<'_>, host: &mut Builder, sink: Value, shape: &[Value]) {
+        let Some(mut producers) = self.fusion.skippable.remove(&sink) else { return };
+        let mut is_empty = host.bool(false);
+        for &extent in shape {
+            let none = host.is(extent, 0);
+            is_empty = host.or(is_empty, none);
+        }
+        producers.dedup();
+        host.when(is_empty, |host| {
+            producers.into_iter().for_each(|producer| _ = self.store(copier, host, producer, true))
+        });
     }
 
     /// Assigns in place, unless the target turns out to overlap what is read other than element for element.
-    fn assign(&mut self, copier: &mut Copier<'_>, host: &mut Builder, sink: Value, target: Value) {
+    fn assign(&mut self, copier: &mut Copier<'_>, host: &mut Builder, chain: Chain, target: Value) {
         let (source, destination) = (copier.source, copier.value(target));
-        let Chain { mut outlined, mut reads, axes } = self.outline(copier, host, sink, &[destination]);
+        let Chain { mut outlined, mut reads, axes } = chain;
         let written = Reach::of_value(&self.flow, target);
         let mut suspects = Vec::new();
         reads.retain(|read| Reach::of_value(&self.flow, read.source).meets(&written));
@@ -204,7 +247,9 @@ impl Lowering<'_> {
             let result = draft.write(outliner.host, destination, axes, item);
             draft.give(result);
             outliner.add_pass(draft);
-            outliner.finish("copy", &mut self.to).into_fallback().dispatch(host);
+            let mut copy = outliner.finish("copy", &mut self.to).into_fallback();
+            copy.nest.iteration = Some(Iteration::CopyBack);
+            copy.dispatch(host);
         });
     }
 }

@@ -19,6 +19,7 @@ mod nest;
 mod outline;
 mod overlap;
 mod overwrites;
+mod pairwise;
 mod parallel;
 mod parts;
 mod plan;
@@ -28,8 +29,8 @@ mod survey;
 mod totals;
 mod updates;
 
-pub use launch::Launcher;
-pub use nest::{Capture, Combiner, Nest, Pass, Role, Stream, Usage};
+pub use launch::{Launcher, Stencil};
+pub use nest::{Capture, Combiner, Iteration, Nest, Pass, Role, Stream, Usage};
 pub use plan::{Plan, Target};
 
 use hashbrown::HashSet;

@@ -28,6 +28,16 @@ pub struct Nest {
     pub fallback: bool,
     /// Whether each element must have a thread of its own, so that the sanitizer sees races between elements.
     pub one_by_one: bool,
+    pub iteration: Option<Iteration>,
+}
+
+/// The part that a nest may have in an iterated [`super::Stencil`]. Such a nest has one pass, with one output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Iteration {
+    /// A light, repeatable body that reads several views of one array. Nests with the same number compute the same.
+    Step(u32),
+    /// Copies a temporary, which nothing reads again, to the target of an assignment.
+    CopyBack,
 }
 
 /// A value of array code that is the same for every element.
@@ -143,6 +153,14 @@ impl Nest {
     /// Tells this nest from the others of its module.
     pub fn id(&self) -> FuncId {
         self.passes[0].body
+    }
+
+    /// How many words the last argument has, if it is the view of a stream.
+    pub(crate) fn last_view_words(&self) -> usize {
+        match self.passes.last().and_then(|pass| pass.streams.last()) {
+            Some(Stream::View { ty, .. }) => ty.words(),
+            _ => 0,
+        }
     }
 
     /// For each view among the arguments, in order, whether the nest may write it.

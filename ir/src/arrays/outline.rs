@@ -4,9 +4,9 @@ use hashbrown::{HashMap, HashSet};
 
 use super::late::Fetcher;
 use super::site::Surroundings;
-use super::survey::{Borrowed, Conduct, Survey};
+use super::survey::{Borrowed, Conduct, Survey, root};
 use super::updates::Updates;
-use super::{Capture, Combiner, Nest, Options, Pass, Role, Stream, Usage};
+use super::{Capture, Combiner, Iteration, Nest, Options, Pass, Role, Stream, Usage};
 use crate::passes::flow::Flow;
 use crate::{
     AtomicOp, Block, Builder, Copier, FuncId, Function, FunctionKind, Header, HostOp, Module, Node, Op, Part, Rewrite,
@@ -209,7 +209,11 @@ impl<'a, 's> Outliner<'a, 's> {
         let (outer_rank, one_by_one) = (self.outer.len() as u8, false);
         let twins =
             all_views.iter().map(|view| all_views.iter().take_while(|&other| other != view).count() as u16).collect();
-        let nest = Nest { name: name.into(), captures, outer_rank, passes, twins, fallback: false, one_by_one };
+        let (name, fallback) = (name.into(), false);
+        let mut nest = Nest { name, captures, outer_rank, passes, twins, fallback, one_by_one, iteration: None };
+        if finisher.to.options.rearrange && may_be_a_step(&nest, self.host, &all_views) {
+            nest.iteration = Some(Iteration::Step(nest.id().as_u32()));
+        }
         let args = kept.into_iter().map(|was| self.captures[was].0).chain(self.outer).chain(pass_args).collect();
         Outlined { nest, args }
     }
@@ -225,6 +229,24 @@ impl Outlined {
     pub fn dispatch(self, host: &mut Builder) {
         host.effect(Op::Host(HostOp::Dispatch { nest: Box::new(self.nest), args: self.args }));
     }
+}
+
+/// See [`Iteration::Step`]. `views` are the arguments of the streams.
+fn may_be_a_step(nest: &Nest, host: &Function, views: &[Value]) -> bool {
+    let ([pass], Some((&output, inputs))) = (&nest.passes[..], views.split_last()) else { return false };
+    let is_plain = |stream: &Stream| match stream {
+        Stream::Index(_) => true,
+        Stream::View { ty, .. } => ty.aligned && ty.element.as_scalar().is_some(),
+    };
+    let has_neighbour = |(nth, &view): (usize, &Value)| {
+        let is_alike = host.view_type(view).element == host.view_type(output).element;
+        is_alike && inputs[..nth].iter().any(|&other| root(host, other) == root(host, view))
+    };
+    (nest.outer_rank == 0 && pass.fold.is_none() && pass.repeatable && pass.cost < Pass::HEAVY)
+        && pass.streams.iter().all(is_plain)
+        && pass.streams.iter().filter(|stream| stream.is_output()).count() == 1
+        && !nest.captures.iter().any(|capture| matches!(capture, Capture::View { .. }))
+        && inputs.iter().enumerate().any(has_neighbour)
 }
 
 fn unlisted_param(builder: &mut Builder, ty: Type) -> Value {

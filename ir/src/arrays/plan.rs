@@ -52,6 +52,21 @@ pub(super) enum Schedule {
     WarpScan,
     /// A block scans each tile of a row, and adds up what the tiles before it have published.
     ChainedScan,
+    /// A block takes a tile of a stencil's two axes through several steps.
+    Steps(Patches),
+}
+
+/// How the threads of a block share the tile of a stencil. Each pair is for the two axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Patches {
+    /// The elements that one thread has.
+    pub shape: [u8; 2],
+    /// Powers of two.
+    pub threads: [u16; 2],
+    /// How far a step looks back and forth.
+    pub reach: [[u8; 2]; 2],
+    /// Whether the output takes turns with the input, and so has a border of its own.
+    pub alternates: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,6 +107,8 @@ pub(super) struct Access {
     pub step: Step,
     /// An operand of an earlier stage that has the same elements.
     pub same_as: Option<u16>,
+    /// Whether it is known to be the same all along a row, so that its loads can leave the loop.
+    pub stays: bool,
 }
 
 /// How an operand moves along the axis that items lie on.
@@ -105,6 +122,8 @@ pub(super) enum Step {
     Packed,
     /// It moves by one element along the axis before, and is read through a tile.
     Tiled,
+    /// It is the region of a stencil, shifted by this much along each axis.
+    Shifted([i8; 2]),
 }
 
 pub(super) const WARP: u32 = 32;
@@ -115,6 +134,29 @@ pub(super) const WIDEST_ACCESS: u64 = 16;
 impl Walk {
     pub const fn plain(rank: usize) -> Self {
         Self { rank: rank as u8, vector: 1, unroll: 1, edges: false }
+    }
+}
+
+impl Patches {
+    pub fn block(&self) -> u32 {
+        u32::from(self.threads[0]) * u32::from(self.threads[1])
+    }
+
+    /// The length of a tile.
+    pub fn side(&self, axis: usize) -> u64 {
+        u64::from(self.shape[axis]) * u64::from(self.threads[axis])
+    }
+
+    /// The shape of the part of a tile that is still right after some steps.
+    pub fn kept(&self, steps: u64) -> [u64; 2] {
+        [0, 1].map(|axis| self.side(axis) - steps * u64::from(self.reach[axis][0] + self.reach[axis][1]))
+    }
+}
+
+impl Schedule {
+    /// Whether threads are in teams that have rows.
+    pub fn has_teams(self) -> bool {
+        !matches!(self, Self::Map | Self::Tiled { .. } | Self::Steps(_))
     }
 }
 
@@ -135,6 +177,7 @@ impl Plan {
             Schedule::SerialScan => "serial",
             Schedule::WarpScan => "warps",
             Schedule::ChainedScan => "chained",
+            Schedule::Steps(_) => "steps",
         }
     }
 

@@ -266,9 +266,9 @@ impl Serial<'_> {
             build(self, builder, indices);
         };
         let Some(size) = size else { return builder.for_each_index(shape, &mut visit) };
+        let shape: Vec<_> = shape.iter().filter_map(|&extent| builder.constant(extent)).collect();
         for nth in 0..size {
-            let indices =
-                site::unravel(builder, shape, nth).into_iter().map(|index| builder.int(index)).collect::<Vec<_>>();
+            let indices: Vec<_> = site::unravel(&shape, nth).into_iter().map(|index| builder.int(index)).collect();
             visit(builder, &indices);
         }
     }

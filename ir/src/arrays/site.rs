@@ -222,11 +222,10 @@ pub(super) fn constant_shape(function: &Function, view: Value) -> Option<Vec<u64
     (0..function.view_type(view).rank()).map(known).collect()
 }
 
-/// The indices of the `nth` element of a constant shape, in C order.
-pub(super) fn unravel(function: &Function, shape: &[Value], mut nth: u64) -> Vec<i64> {
+/// The indices of the `nth` element of a shape, in C order.
+pub(super) fn unravel(shape: &[u64], mut nth: u64) -> Vec<i64> {
     let mut indices = vec![0; shape.len()];
     for (index, &extent) in indices.iter_mut().zip(shape).rev() {
-        let extent = function.constant(extent).expect("the shape is constant");
         (nth, *index) = (nth / extent, (nth % extent) as i64);
     }
     indices

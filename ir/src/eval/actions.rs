@@ -135,7 +135,7 @@ impl<B: Clone> Scratch<B> {
                 })?;
             }
             ActionKind::Dispatch(nest) => {
-                machine.dispatch(Dispatch { nest, words: &self.words, buffers: &self.buffers, origin })?;
+                machine.dispatch(Dispatch { nest, words: &self.words, buffers: &self.buffers, origin, steps: None })?;
             }
             ActionKind::IsGpu => self.words = vec![machine.is_gpu().into()],
             ActionKind::MatMul(ty) => {

@@ -181,7 +181,7 @@ pub enum ActionKind {
         sizes: usize,
         packing: Packing,
     },
-    Dispatch(Nest),
+    Dispatch(Arc<Nest>),
     IsGpu,
     /// Takes three views of this type's element and rank.
     MatMul(Arc<ViewType>),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::arrays::Nest;
+use crate::arrays::{Launcher, Nest, Stencil};
 use crate::{Diagnostic, FaultKind, FuncId, Origin, ViewType};
 
 /// A device, as array code sees it. Every access that the evaluator makes lies inside the buffer that it names.
@@ -41,6 +41,11 @@ pub trait Machine {
     fn launch(&mut self, launch: Launch<'_, Self::Buffer>) -> Result<(), Self::Error>;
 
     fn dispatch(&mut self, dispatch: Dispatch<'_, Self::Buffer>) -> Result<(), Self::Error>;
+
+    /// Whether a dispatch may be several steps of a stencil, whose kernel suits a GPU and is never compiled ahead.
+    fn takes_several_steps(&self) -> bool {
+        false
+    }
 
     /// Whether array code should pick the kernels that suit a GPU.
     fn is_gpu(&self) -> bool;
@@ -80,11 +85,22 @@ pub struct Launch<'a, B> {
 
 /// A loop nest to be scheduled and launched.
 pub struct Dispatch<'a, B> {
-    pub nest: &'a Nest,
+    pub nest: &'a Arc<Nest>,
     /// The flat words of the arguments, and the buffer of each view among them.
     pub words: &'a [u64],
     pub buffers: &'a [B],
     pub origin: &'a Origin,
+    /// The stencil that the nest is a step of, and how many steps to take, if that is more than one.
+    pub steps: Option<(&'a Stencil, u64)>,
+}
+
+impl<B> Dispatch<'_, B> {
+    pub fn run<L: Launcher>(&self, launcher: &mut L) -> Result<(), L::Error> {
+        match self.steps {
+            Some((stencil, steps)) => stencil.dispatch((self.nest, self.words), steps, launcher),
+            None => self.nest.dispatch(self.words, launcher),
+        }
+    }
 }
 
 /// The values of a [`crate::Geometry`], as the program gave them.

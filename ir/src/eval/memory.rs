@@ -181,7 +181,11 @@ impl Machine for InMemory<'_> {
 
     fn dispatch(&mut self, dispatch: Dispatch<'_, Buffer>) -> Result<(), Refusal> {
         let (nest, buffers) = (dispatch.nest, dispatch.buffers.to_vec());
-        nest.dispatch(dispatch.words, &mut Dispatching { machine: self, nest, buffers })
+        dispatch.run(&mut Dispatching { machine: self, nest, buffers })
+    }
+
+    fn takes_several_steps(&self) -> bool {
+        self.target.gpu && !self.general_plans
     }
 
     fn is_gpu(&self) -> bool {

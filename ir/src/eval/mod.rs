@@ -4,6 +4,7 @@
 
 mod actions;
 mod arrays;
+mod backlog;
 mod code;
 mod datum;
 mod machine;
@@ -24,6 +25,7 @@ pub use memory::{Allocation, InMemory, Refusal};
 use crate::simt::Reason;
 use crate::{Diagnostic, FuncId, Module};
 use actions::Surroundings;
+use backlog::Backlog;
 use code::{Code, Instruction};
 use thread::Thread;
 
@@ -68,7 +70,14 @@ impl Program {
         Datum::Tuple(args).flatten(&mut words, &mut buffers);
         let mut thread = Thread::new(self, &words, buffers);
         let mut alone = Surroundings::new([1; 3], [1; 3], 0, 0);
-        while thread.resume(machine, &mut alone, 0)?.reason != Reason::Returned {}
+        let mut machine = Backlog::new(machine);
+        let outcome = loop {
+            match thread.resume(&mut machine, &mut alone, 0) {
+                Ok(wait) if wait.reason != Reason::Returned => {}
+                outcome => break outcome,
+            }
+        };
+        machine.finish(outcome)?;
         let (mut words, mut buffers) = (thread.words.into_iter(), thread.holders.into_iter().flatten());
         Ok(Datum::gather(&self.code(self.entry).result, &mut words, &mut buffers).expect("the result has its type"))
     }

@@ -231,7 +231,7 @@ impl Translator<'_> {
                 let kind = ActionKind::Launch { kernel, sizes: sizes.len(), packing: Packing::new(&self.types(args)) };
                 (kind, [&sizes[..], args].concat())
             }
-            HostOp::Dispatch { ref nest, ref args } => (ActionKind::Dispatch(Nest::clone(nest)), args.clone()),
+            HostOp::Dispatch { ref nest, ref args } => (ActionKind::Dispatch(Nest::clone(nest).into()), args.clone()),
             HostOp::IsGpu => (ActionKind::IsGpu, Vec::new()),
             HostOp::MatMul(views) => (ActionKind::MatMul(self.function.view_type(views[0]).clone()), views.to_vec()),
             HostOp::Synchronize => (ActionKind::Synchronize, Vec::new()),

@@ -240,7 +240,8 @@ impl Machine for Host<'_> {
         self.after_launch()
     }
 
-    fn dispatch(&mut self, Dispatch { nest, words, buffers, .. }: Dispatch<'_, Rc<Held>>) -> Result<()> {
+    fn dispatch(&mut self, dispatch: Dispatch<'_, Rc<Held>>) -> Result<()> {
+        let Dispatch { nest, words, buffers, .. } = dispatch;
         let uses: smallvec::SmallVec<[_; 16]> = buffers.iter().map(Rc::as_ref).zip(nest.writes()).collect();
         for (nth, held) in buffers.iter().enumerate() {
             let (Some(mirror), Buffer { address, size, .. }) = (&held.mirror, &*held.buffer) else { continue };
@@ -251,8 +252,12 @@ impl Machine for Host<'_> {
         if self.sanitizes() && !nest.one_by_one {
             unwritten::dispatch(&self.instance.prepared.module, nest, words, buffers.iter().map(|held| &held.buffer))?;
         }
-        nest.dispatch(words, &mut Steps { host: self, nest, uses: &uses, scratch: Vec::new() })?;
+        dispatch.run(&mut Steps { host: self, nest, uses: &uses, scratch: Vec::new() })?;
         self.after_launch()
+    }
+
+    fn takes_several_steps(&self) -> bool {
+        self.target.gpu && self.instance.context.supplier.compiles(&self.stream.device)
     }
 
     fn is_gpu(&self) -> bool {

@@ -45,7 +45,10 @@ impl Kernel<'_> {
         length: usize,
         valid: Value,
     ) -> Item {
-        let offsets = self.advance(builder, &row.offsets, &stage.inner, indices, !self.plan.items_are_rows());
+        let mut offsets = self.advance(builder, &row.offsets, &stage.inner, indices, !self.plan.items_are_rows());
+        for operand in stage.operands.clone().filter(|&operand| self.operands[operand].access.stays) {
+            offsets[operand] = row.offsets[operand];
+        }
         Item { offsets, length: length.max(row.values.len()), valid }
     }
 
@@ -78,7 +81,7 @@ impl Kernel<'_> {
     fn step(&self, builder: &mut Builder, space: &Space, operand: usize) -> Value {
         match self.operands[operand].access.step {
             Step::Zero => self.number(builder, 0),
-            Step::Unit | Step::Packed => self.number(builder, self.operands[operand].size),
+            Step::Unit | Step::Packed | Step::Shifted(_) => self.number(builder, self.operands[operand].size),
             Step::Any | Step::Tiled => space.axes[space.axes.len() - 1].strides[operand - space.operands.start],
         }
     }

@@ -6,6 +6,7 @@ mod items;
 mod map;
 mod params;
 mod scan;
+mod steps;
 mod sweep;
 
 use std::ops::Range;
@@ -43,6 +44,7 @@ impl Nest {
             Schedule::SerialScan => kernel.serial_scan(&mut builder),
             Schedule::WarpScan => kernel.warp_scan(&mut builder),
             Schedule::ChainedScan => kernel.chained_scan(&mut builder),
+            Schedule::Steps(patches) => kernel.steps(&mut builder, patches),
         }
         let kernel = builder.finish();
         let mut module = if kernel.callees().is_empty() { Module::default() } else { module.clone() };
@@ -60,7 +62,7 @@ struct Kernel<'a> {
     index: Scalar,
     /// What the nest's functions take first.
     captures: Vec<Value>,
-    /// How many inner items a block takes.
+    /// How many inner items a block takes, or how many steps of a stencil.
     span: Value,
     team: Option<TeamParams>,
     bins: Vec<bins::Bins>,
@@ -94,7 +96,7 @@ impl<'a> Kernel<'a> {
         let mut params = Params { builder, index };
         let mut captures: Vec<_> = nest.captures.iter().map(|capture| params.capture(capture)).collect();
         let span = params.index("span");
-        let team = (!matches!(plan.schedule, Schedule::Map | Schedule::Tiled { .. })).then(|| params.team());
+        let team = plan.schedule.has_teams().then(|| params.team());
         let private = plan.private.iter().map(|&at| usize::from(at));
         let bins = private.map(|at| bins::Bins::new(&mut params, &nest.captures[at], &mut captures[at])).collect();
 

@@ -8,14 +8,14 @@ use crate::arrays::parts::leaves;
 use crate::arrays::plan::{Access, Plan, Reach, Schedule, Step, Target, Teams, WARP, WIDEST_ACCESS, Walk};
 use crate::arrays::{Capture, Pass, Usage};
 
-const BLOCK: u64 = 256;
+pub(super) const BLOCK: u64 = 256;
 const LARGEST_BLOCK: u64 = 1024;
 /// The most neighbouring columns that one block adds up.
 const COLUMNS: u64 = 64;
 /// How much of a long row each thread scans.
 const SCANNED_BYTES: u64 = 128;
 /// How many operations the copies of a body in one trip may add up to. More only slow the compiler.
-const CODE_BUDGET: u64 = 640;
+pub(super) const CODE_BUDGET: u64 = 640;
 /// The most trips that a GPU thread adds up one after another, which bounds the rounding error of a sum.
 const MOST_TRIPS: u64 = 64;
 /// How many light elements make a task worth handing to another core.
@@ -34,8 +34,10 @@ pub(super) struct Choice<'a> {
     pub partial_bytes: u64,
     /// The elements on the last inner axis before the first item.
     pub head: u64,
-    /// How many inner items a block takes.
+    /// How many inner items a block takes, or how many steps of a stencil.
     pub span: u64,
+    /// How far apart the tiles of the last two axes are.
+    pub tile: [u64; 2],
     /// The threads that share a row.
     pub lanes: u64,
     pub rows_per_block: u64,
@@ -51,6 +53,39 @@ pub(super) struct Bins {
     pub offset: u64,
     pub count: u64,
     pub copies: u64,
+}
+
+impl<'a> Choice<'a> {
+    /// A start for a problem whose axes are as its kernel will have them.
+    pub fn new(problem: Problem<'a>, target: Target, general: bool) -> Self {
+        let plan = Plan {
+            passes: problem.passes.start as u8..problem.passes.end as u8,
+            schedule: Schedule::Map,
+            block: if target.gpu { BLOCK as u32 } else { 1 },
+            wide: general || problem.is_wide(),
+            outer: Walk::plain(problem.outer.0.len()),
+            inner: problem.stages.iter().map(|stage| Walk::plain(stage.inner.0.len())).collect(),
+            operands: vec![Access { step: Step::Any, same_as: None, stays: false }; problem.operands.len()],
+            private: Vec::new(),
+            facts: if general { Facts::default() } else { problem.arguments.facts() },
+        };
+        Choice {
+            plan,
+            problem,
+            grid: 1,
+            shared_bytes: 0,
+            zeroed_bytes: 0,
+            partial_bytes: 0,
+            head: 0,
+            span: 0,
+            tile: [1; 2],
+            lanes: 1,
+            rows_per_block: 1,
+            splits: 1,
+            groups: 1,
+            bins: SmallVec::new(),
+        }
+    }
 }
 
 pub(super) fn best(problem: Problem<'_>, target: Target) -> Choice<'_> {
@@ -88,33 +123,8 @@ fn choose(mut problem: Problem<'_>, target: Target, general: bool) -> Choice<'_>
     problem.outer.pad(outer_rank.min(most), operands);
     problem.stages.iter_mut().zip(ranks).for_each(|(stage, rank)| stage.inner.pad(rank.min(most), operands));
 
-    let plan = Plan {
-        passes: problem.passes.start as u8..problem.passes.end as u8,
-        schedule: Schedule::Map,
-        block: if target.gpu { BLOCK as u32 } else { 1 },
-        wide: general || problem.is_wide(),
-        outer: Walk::plain(problem.outer.0.len()),
-        inner: problem.stages.iter().map(|stage| Walk::plain(stage.inner.0.len())).collect(),
-        operands: vec![Access { step: Step::Any, same_as: None }; operands],
-        private: Vec::new(),
-        facts: if general { Facts::default() } else { problem.arguments.facts() },
-    };
     let cost = problem.all_passes().iter().map(|pass| u64::from(pass.cost)).max().unwrap_or(0).max(1);
-    let choice = Choice {
-        plan,
-        problem,
-        grid: 1,
-        shared_bytes: 0,
-        zeroed_bytes: 0,
-        partial_bytes: 0,
-        head: 0,
-        span: 0,
-        lanes: 1,
-        rows_per_block: 1,
-        splits: 1,
-        groups: 1,
-        bins: SmallVec::new(),
-    };
+    let choice = Choice::new(problem, target, general);
     let mut chooser = Chooser { choice, target, general, cost };
     match (&pass.fold, pass.scan) {
         (None, _) => chooser.map(),
@@ -185,7 +195,7 @@ impl Chooser<'_> {
         axes.0.insert(rank - 1, across);
         let tiles = axes.0.iter().rev().enumerate();
         self.choice.grid = tiles.map(|(at, axis)| axis.extent.div_ceil(if at < 2 { side } else { 1 })).product();
-        self.choice.plan.schedule = Schedule::Tiled { side: side as u8 };
+        (self.choice.plan.schedule, self.choice.tile) = (Schedule::Tiled { side: side as u8 }, [side; 2]);
         self.unroll(4);
         true
     }
@@ -338,7 +348,8 @@ impl Chooser<'_> {
 
     fn is_by_columns(&self) -> bool {
         let problem = &self.choice.problem;
-        !self.general && problem.outer.last().is_faster(problem.stages[0].inner.last(), &problem.deciders(false))
+        let is_faster = problem.outer.last().is_faster(problem.stages[0].inner.last(), &problem.deciders(false));
+        !self.general && (is_faster || problem.is_pairwise())
     }
 
     /// Whether a thread should take two rows, since one is too few bytes to have in flight.
@@ -380,14 +391,17 @@ impl Chooser<'_> {
 
     /// The longest item worth having, for operands of which the largest has this size.
     fn vector_for(&self, size: u64) -> u64 {
-        // A body that finds elements by its index wants its neighbours in the next threads.
         let problem = &self.choice.problem;
         let indexed = |capture: &Capture| matches!(capture, Capture::View { usage: Usage::Read | Usage::Written, .. });
         let has_index = problem.operands.iter().any(|operand| operand.address.is_none());
-        if has_index && problem.arguments.nest.captures.iter().any(indexed) {
-            return 1;
-        }
-        let widest = if self.target.gpu { WIDEST_ACCESS / size } else { 16 };
+        let looks_up = has_index && problem.arguments.nest.captures.iter().any(indexed);
+        // Elements that are loaded one by one should be near those of the next threads.
+        let widest = match self.target.gpu {
+            true if looks_up => (WIDEST_ACCESS / 2 / size).clamp(1, 4),
+            true => WIDEST_ACCESS / size,
+            false if looks_up => 1,
+            false => 16,
+        };
         widest.min(1 << (CODE_BUDGET / self.cost).max(1).ilog2())
     }
 
@@ -412,6 +426,10 @@ impl Chooser<'_> {
         {
             let operand = &problem.operands[leader];
             vector = self.vector_for(contiguous.iter().map(|&at| problem.operands[at].size).max().unwrap_or(1));
+            let is_strided = |&at: &usize| axis_of(at).is_some_and(|axis| problem.step(at, axis, 1, 0) == Step::Any);
+            if self.target.gpu && vector > 4 && problem.deciders(stores_first).iter().any(is_strided) {
+                vector /= 2;
+            }
             while vector > 1 {
                 if self.target.gpu && may_have_head {
                     head = operand.address.unwrap_or(0).wrapping_neg() % (vector * operand.size) / operand.size;
@@ -445,9 +463,12 @@ impl Chooser<'_> {
         let contiguous =
             inputs.filter(|&at| problem.operands[at].is_packable() && problem.step(at, axis, 1, 0) == Step::Unit);
         let size = contiguous.clone().map(|at| problem.operands[at].size).max();
+        // Rows that are loaded once and paired with many elements are worth having together wherever they lie.
+        let shares_loads = problem.is_pairwise() && problem.stages[0].inner.size() >= 64;
+        let size = size.or(shares_loads.then_some(4));
         let mut vector = size.map_or(1, |size| self.vector_for(size)).min(1 << most.max(1).ilog2());
-        let packs =
-            |vector| !self.target.gpu || contiguous.clone().any(|at| problem.step(at, axis, vector, 0) == Step::Packed);
+        let is_packed = |vector| contiguous.clone().any(|at| problem.step(at, axis, vector, 0) == Step::Packed);
+        let packs = |vector| !self.target.gpu || shares_loads || is_packed(vector);
         while vector > 1 && !(axis.extent.is_multiple_of(vector) && packs(vector)) {
             vector /= 2;
         }
@@ -459,10 +480,11 @@ impl Chooser<'_> {
     fn set_rows_in_item(&mut self, vector: u64) {
         let Choice { problem, plan, .. } = &mut self.choice;
         let (axis, aligned_to) = (problem.outer.last(), if self.target.gpu { vector } else { 1 });
-        plan.operands
-            .iter_mut()
-            .enumerate()
-            .for_each(|(at, access)| access.step = problem.step(at, axis, aligned_to, 0));
+        let is_pairwise = problem.is_pairwise();
+        for (at, access) in plan.operands.iter_mut().enumerate() {
+            access.step = problem.step(at, axis, aligned_to, 0);
+            access.stays = is_pairwise && problem.stages[0].inner.0.iter().all(|axis| axis.strides[at] == 0);
+        }
         plan.outer.vector = vector as u8;
     }
 

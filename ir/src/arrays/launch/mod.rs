@@ -3,12 +3,14 @@
 mod choose;
 mod params;
 mod problem;
+mod stencil;
 
 use std::convert::Infallible;
 use std::ops::Range;
 
 use self::choose::Choice;
 use self::problem::{Arguments, Problem};
+pub use self::stencil::Stencil;
 use super::plan::{Plan, Target};
 use super::{Capture, Nest, Stream};
 use crate::ViewType;
@@ -158,10 +160,14 @@ fn run<L: Launcher>(arguments: &Arguments<'_>, passes: Range<usize>, launcher: &
     if !launcher.has(&choice.plan) {
         choice = choose::general(Problem::new(arguments, passes), launcher.target());
     }
+    launch(&choice, launcher)
+}
+
+fn launch<L: Launcher>(choice: &Choice<'_>, launcher: &mut L) -> Result<(), L::Error> {
     let mut scratch = |bytes, zeroed| if bytes == 0 { Ok(0) } else { launcher.scratch(bytes, zeroed) };
     let scratch = [scratch(choice.zeroed_bytes, true)?, scratch(choice.partial_bytes, false)?];
-    let Choice { ref plan, grid, shared_bytes, .. } = choice;
-    launcher.launch(plan, grid as u32, plan.block, shared_bytes as u32, &params::encode(&choice, scratch))
+    let Choice { ref plan, grid, shared_bytes, .. } = *choice;
+    launcher.launch(plan, grid as u32, plan.block, shared_bytes as u32, &params::encode(choice, scratch))
 }
 
 /// Notes the plans of a dispatch, and runs nothing.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::choose::Choice;
 use super::problem::Axes;
-use crate::arrays::plan::{Schedule, Walk};
+use crate::arrays::plan::Walk;
 
 type Words = SmallVec<[u64; 64]>;
 
@@ -15,7 +15,7 @@ pub(super) fn encode(choice: &Choice<'_>, scratch: [u64; 2]) -> Words {
     let Choice { plan, problem, .. } = choice;
     let mut words = Words::from_slice(problem.arguments.captures);
     words.push(choice.span);
-    if !matches!(plan.schedule, Schedule::Map | Schedule::Tiled { .. }) {
+    if plan.schedule.has_teams() {
         words.extend([choice.lanes.ilog2().into(), choice.rows_per_block, choice.splits]);
         push_divisor(&mut words, choice.groups);
         words.extend(scratch);
@@ -27,23 +27,22 @@ pub(super) fn encode(choice: &Choice<'_>, scratch: [u64; 2]) -> Words {
             words.extend_from_slice(&view[1 + 2 * ty.rank()..]);
         }
     }
-    push_walk(&mut words, &problem.outer, plan.outer, 0, 0..problem.operands.len(), 1);
-    let side = if let Schedule::Tiled { side } = plan.schedule { side.into() } else { 1 };
+    push_walk(&mut words, &problem.outer, plan.outer, 0, 0..problem.operands.len(), [1; 2]);
     for (stage, &walk) in problem.stages.iter().zip(&plan.inner) {
-        push_walk(&mut words, &stage.inner, walk, choice.head, stage.operands.clone(), side);
+        push_walk(&mut words, &stage.inner, walk, choice.head, stage.operands.clone(), choice.tile);
     }
     words
 }
 
-/// With a `side` above 1, the items are tiles of the last two axes.
-fn push_walk(words: &mut Words, axes: &Axes, walk: Walk, head: u64, operands: Range<usize>, side: u64) {
+/// With a `tile` of more than one element, the items are tiles of the last two axes.
+fn push_walk(words: &mut Words, axes: &Axes, walk: Walk, head: u64, operands: Range<usize>, tile: [u64; 2]) {
     let Some((last, slow)) = axes.0.split_last() else { return };
     let (vector, head) = (u64::from(walk.vector), if walk.vector > 1 { head } else { 0 });
     let mut items = 1u64;
     for (index, axis) in axes.0.iter().enumerate() {
         let count = match slow.len() - index {
-            0 => ((axis.extent - head) / vector).div_ceil(side),
-            1 => axis.extent.div_ceil(side),
+            0 => ((axis.extent - head) / vector).div_ceil(tile[1]),
+            1 => axis.extent.div_ceil(tile[0]),
             _ => axis.extent,
         };
         items = items.saturating_mul(count);

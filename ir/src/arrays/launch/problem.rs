@@ -190,6 +190,16 @@ impl<'a> Problem<'a> {
         those(stores_first).chain(those(!stores_first)).collect()
     }
 
+    /// Whether a reduction goes over all pairs of many rows and something else, so that neighbouring rows read the
+    /// same elements of it.
+    pub fn is_pairwise(&self) -> bool {
+        let (outer, inner) = (self.outer.last(), self.stages[0].inner.last());
+        let inputs = || self.stages[0].operands.clone().filter(|&at| self.operands[at].view.is_some());
+        let moves = |axis: &Axis| inputs().any(|at| axis.strides[at] != 0);
+        let apart = inputs().all(|at| outer.strides[at] == 0 || inner.strides[at] == 0);
+        apart && moves(outer) && moves(inner) && outer.extent >= 64 && self.first_pass().scan.is_none()
+    }
+
     /// Whether 32 bits might not do for an index or a stride. The margin covers threads that are past the end.
     pub fn is_wide(&self) -> bool {
         const LIMIT: u64 = (1 << 31) - (1 << 26);
