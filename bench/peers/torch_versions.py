@@ -28,6 +28,46 @@ def heat(start):
     return a
 
 
+@compiled
+def poisson_step(u, source):
+    around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    return functional.pad(0.25 * (around + source[1:-1, 1:-1]), (1, 1, 1, 1))
+
+
+def poisson(source):
+    u = torch.zeros_like(source)
+    for _ in range(50):
+        u = poisson_step(u, source)
+    return u
+
+
+def life_step(cells):
+    rows = cells[:-2] + cells[1:-1] + cells[2:]
+    around = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+    return ((around == 3) | ((around == 4) & (cells[1:-1, 1:-1] == 1))).to(torch.uint8)
+
+
+def arc_distance(lat, lon, other_lat, other_lon):
+    half = ((other_lat - lat) / 2).sin() ** 2 + lat.cos() * other_lat.cos() * ((other_lon - lon) / 2).sin() ** 2
+    return 2 * torch.atan2(half.sqrt(), (1 - half).sqrt())
+
+
+def accelerations(positions, masses):
+    apart = positions[None, :, :] - positions[:, None, :]
+    squares = (apart * apart).sum(2) + 0.01
+    return (apart * (masses / (squares * squares.sqrt()))[:, :, None]).sum(1)
+
+
+def laplacian_3d(a):
+    sides = a[:-2, 1:-1, 1:-1] + a[2:, 1:-1, 1:-1] + a[1:-1, :-2, 1:-1] + a[1:-1, 2:, 1:-1]
+    return sides + a[1:-1, 1:-1, :-2] + a[1:-1, 1:-1, 2:] - 6 * a[1:-1, 1:-1, 1:-1]
+
+
+def drawdown(returns):
+    path = returns.cumsum(1)
+    return path.amax(1) - path[:, -1]
+
+
 COMPILED = {
     "saxpy": lambda x, y: y.add_(2.5 * x),
     "blend": lambda u, v: ((3 * u.to(torch.int16) + v) >> 2).to(torch.uint8),
@@ -59,9 +99,18 @@ COMPILED = {
     "running_column_totals": lambda a: a.cumsum(0),
     "max_pool": lambda a: a.reshape(a.shape[0] // 2, 2, a.shape[1] // 2, 2).amax((1, 3)),
     "nearest_distances": lambda points, others: ((points[:, None] - others[None]) ** 2).sum(2).amin(1).sqrt(),
+    "life_step": life_step,
+    "arc_distance": arc_distance,
+    "accelerations": accelerations,
+    "batch_norm": lambda x: functional.batch_norm(x, None, None, training=True),
+    "cross_entropy": lambda logits, labels: functional.cross_entropy(logits, labels, reduction="none"),
+    "laplacian_3d": laplacian_3d,
+    "channels_last": lambda images: images.permute(0, 2, 3, 1).contiguous().float() / 255,
+    "cosine": lambda a, b: (a * b).sum(1) / ((a * a).sum(1) * (b * b).sum(1)).sqrt(),
+    "drawdown": drawdown,
 }
 
-# Single library calls, which compiling cannot improve, and a loop whose body is compiled.
+# Single library calls, which compiling cannot improve, and loops whose bodies are compiled.
 AS_THEY_ARE = {
     "running_total": lambda x: x.cumsum(0),
     "histogram": lambda u: torch.bincount(u, minlength=256),
@@ -69,6 +118,7 @@ AS_THEY_ARE = {
     "select": lambda x: x[x > 0.5],
     "ordered": lambda x: x.sort().values,
     "heat": heat,
+    "poisson": poisson,
 }
 
 

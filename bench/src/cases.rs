@@ -86,7 +86,7 @@ pub fn arrays() -> Vec<Case> {
     let records = Case { result: "positions(arguments[0])", peers: Vec::new(), ..program("records", 16 * M, 200) };
     let by_field = Case { function: "run_by_field", inputs: "(soa(particles(n)),)", ..records };
     vec![
-        array("saxpy", "saxpy", TWO_FLOATS, 256 * M).moves(3 * G).beside("saxpy"),
+        saxpy("saxpy", TWO_FLOATS, 256 * M).moves(3 * G).beside("saxpy"),
         array("blend", "blend", two_bytes, 256 * M).moves(768 * M).within(EXACT).beside("blend"),
         array("gelu", "gelu", "(uniform(n, float32, 1, -3, 3),)", 256 * M).moves(2 * G).beside("gelu"),
         array("sum", "total", FLOATS, 256 * M).moves(G).beside("reduce"),
@@ -109,11 +109,12 @@ pub fn wide() -> Vec<Case> {
     let narrow = "(uniform((n, 16), float32, 1),)";
     let layer = "(uniform((n, 768), float32, 1), uniform(768, float32, 2), uniform(768, float32, 3))";
     let clusters = "(uniform((n, 8), float32, 1), uniform((16, 8), float32, 2))";
+    let clouds = "(uniform((n, 3), float32, 1), uniform((1000, 3), float32, 2))";
     let scattered = "(uniform(n, float32, 1), uniform(n, int32, 2, 0, n))";
     vec![
-        array("saxpy, odd length", "saxpy", TWO_FLOATS, 64 * M + 3).moves(768 * M),
-        array("saxpy, float64", "saxpy", doubles, 32 * M).moves(768 * M),
-        array("saxpy, float16", "saxpy", halves, 128 * M).moves(768 * M).within(2e-3),
+        saxpy("saxpy, odd length", TWO_FLOATS, 64 * M + 3).moves(768 * M),
+        saxpy("saxpy, float64", doubles, 32 * M).moves(768 * M),
+        saxpy("saxpy, float16", halves, 128 * M).moves(768 * M).within(2e-3),
         array("clip, int16", "clipped_difference", shorts, 128 * M).moves(768 * M).within(EXACT),
         array("unaligned slices", "shifted_sum", TWO_FLOATS, 64 * M).moves(768 * M),
         array("strided slices", "every_other", FLOATS, 128 * M).moves(768 * M),
@@ -140,13 +141,6 @@ pub fn wide() -> Vec<Case> {
         array("layer normalisation", "layer_norm", layer, 65536).moves(384 * M),
         array("k-means step", "kmeans_step", clusters, M).within(1e-3),
         array("heat solver, 20 steps", "heat", SQUARE, 8192),
-    ]
-}
-
-/// Array code that was written after the schedules were tuned, at sizes that they were not tuned on.
-pub fn untuned() -> Vec<Case> {
-    let clouds = "(uniform((n, 3), float32, 1), uniform((1000, 3), float32, 2))";
-    vec![
         array("standardise", "standardise", FLOATS, 50_000_000).moves(600_000_000),
         array("periodic Laplacian", "periodic_laplacian", SQUARE, 7000).moves(392_000_000),
         array("RGB to grey", "grey", "(uniform((n, 3), uint8, 1, 0, 256),)", 100_000_000).moves(400_000_000),
@@ -159,10 +153,31 @@ pub fn untuned() -> Vec<Case> {
     ]
 }
 
+/// Array code that was written after the schedules were tuned, at sizes that they were not tuned on.
+pub fn untuned() -> Vec<Case> {
+    let places = "(uniform(n, float64, 1), uniform(n, float64, 2), uniform(n, float64, 3), uniform(n, float64, 4))";
+    let bodies = "(uniform((n, 3), float32, 1), uniform(n, float32, 2))";
+    let logits = "(uniform((n, 1000), float32, 1), uniform(n, int32, 2, 0, 1000))";
+    let vectors = "(uniform((n, 384), float32, 1), uniform((n, 384), float32, 2))";
+    let images = "(uniform((n, 3, 224, 224), uint8, 1, 0, 256),)";
+    vec![
+        array("Poisson solver, 50 steps", "poisson", "(uniform((n, n), float64, 1),)", 3001),
+        array("a step of Life", "life_step", "(uniform((n, n), uint8, 1, 0, 2),)", 15_000).moves(450_000_000),
+        array("arc distances", "arc_distance", places, 10_000_000).moves(400_000_000),
+        array("n-body accelerations", "accelerations", bodies, 6000).within(1e-3),
+        array("batch normalisation", "batch_norm", "(uniform((n, 64, 56, 56), float32, 1),)", 250).moves(602_112_000),
+        array("cross-entropy", "cross_entropy", logits, 100_000).moves(400_000_000),
+        array("7-point Laplacian", "laplacian_3d", "(uniform((n, n, n), float32, 1),)", 390).moves(470_000_000),
+        array("channels last", "channels_last", images, 600).moves(451_584_000),
+        array("cosine similarity", "cosine", vectors, 150_000).moves(460_800_000),
+        array("drawdown of paths", "drawdown", "(uniform((n, 252), float32, 1, -1, 1),)", 400_000).moves(403_200_000),
+    ]
+}
+
 /// The CPU device: array code beside Numba's parallel target, and kernels beside its simulator.
 pub fn on_cpu() -> Vec<Case> {
     let compiled = [
-        array("saxpy", "saxpy", TWO_FLOATS, 32 * M),
+        saxpy("saxpy", TWO_FLOATS, 32 * M),
         array("gelu", "gelu", FLOATS, 32 * M),
         array("distance", "distance", TWO_FLOATS, 32 * M).within(1e-2),
         array("stencil", "stencil", SQUARE, 4096),
@@ -190,8 +205,13 @@ fn program(name: &'static str, size: u64, small: u64) -> Case {
 }
 
 fn array(name: &'static str, function: &'static str, inputs: &'static str, size: u64) -> Case {
-    let result = if function == "saxpy" { "arguments[-1]" } else { "out" };
-    Case { file: "arrays", function, inputs, result, peers: vec![Peer::CuPy, Peer::Torch], ..program(name, size, 38) }
+    let peers = vec![Peer::CuPy, Peer::Torch];
+    Case { file: "arrays", function, inputs, result: "out", peers, ..program(name, size, 38) }
+}
+
+/// `y += 2.5 * x`, which leaves its result in `y`.
+fn saxpy(name: &'static str, inputs: &'static str, size: u64) -> Case {
+    Case { result: "arguments[-1]", ..array(name, "saxpy", inputs, size) }
 }
 
 impl Case {
