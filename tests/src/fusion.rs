@@ -19,6 +19,12 @@ const CHAINS: &[(&str, &str, &[&str])] = &[
     ("after_a_sum", "return np.sqrt((a * a).sum(axis=1))", &["reduce+map"]),
     ("into_a_scan", "y[:] = np.cumsum(y * y)", &["scan"]),
     ("short_rows", "return (x * (p ** 2).sum(axis=1)).sum()", &["reduce"]),
+    ("all_pairs", "return ((a[:, None] - a[None]) ** 2).sum(axis=2).min(axis=1)", &["reduce+map"]),
+    (
+        "all_pairs_and_coordinates",
+        "d = a[:, None] - a[None]\nreturn (d / (d * d).sum(axis=2)[:, :, None]).sum(axis=1)",
+        &["reduce"],
+    ),
     ("softmax", "e = np.exp(a - a.max(axis=1, keepdims=True))\nreturn e / e.sum(axis=1)[:, None]", &["reduce+map"]),
     (
         "layer_norm",
@@ -54,6 +60,7 @@ pub fn trials() -> Vec<Trial> {
     let others = trials![Needs::Nothing;
         a_debug_build_fuses_nothing, a_total_stays_on_the_device, a_parallel_loop_is_checked_once,
         a_new_length_compiles_nothing, calls_of_one_function_share_its_kernel,
+        steps_of_a_stencil_share_launches, written_out_reductions_do_not_multiply,
     ];
     chains.chain(others).collect()
 }
@@ -97,12 +104,41 @@ fn a_parallel_loop_is_checked_once() -> Outcome {
 fn a_new_length_compiles_nothing() -> Outcome {
     let program = "def main():\n for n in range(1, 70002, 8750):\n  x = np.ones(n)\n  print(x.cumsum().sum())\n";
     for schedule in ["cpu", "gpu"] {
-        let folder = Folder::with("p.grid", program)?;
-        let mut command = folder.gridlet();
-        command.args(["run", "p.grid", "--device", "cpu", "--time"]).env("GRIDLET_SCHEDULE", schedule);
-        let ran = crate::support::Ran::of(&mut command)?.exited(0)?;
-        assert_eq!(ran.stderr.matches("p.grid:").count(), 2, "{}", ran.stderr);
+        assert_eq!(launches(program, schedule)?.len(), 2);
     }
+    Ok(())
+}
+
+/// How many times each kernel of a program is launched, on the CPU device with its own schedules or a GPU's.
+fn launches(program: &str, schedule: &str) -> Outcome<Vec<u64>> {
+    let folder = Folder::with("p.grid", program)?;
+    let mut command = folder.gridlet();
+    command.args(["run", "p.grid", "--device", "cpu", "--time"]).env("GRIDLET_SCHEDULE", schedule);
+    let table = crate::support::Ran::of(&mut command)?.exited(0)?.stderr;
+    let rows = table.lines().filter(|line| line.contains("p.grid:"));
+    rows.map(|row| Ok(row.split_whitespace().nth(2).unwrap_or_default().parse()?)).collect()
+}
+
+fn steps_of_a_stencil_share_launches() -> Outcome {
+    let step = |to, from| format!("{to}[1:-1, 1:-1] = {from}[2:, 1:-1] + {from}[:-2, 2:] + {from}[1:-1, :-2]");
+    // Seven steps at a time, and a single one at the end; or nine at a time, each with a copy.
+    let loops = [
+        (36, format!("{}; a, b = b, a", step("b", "a")), 6),
+        (18, format!("{}; {}", step("b", "a"), step("a", "b")), 6),
+        (36, step("a", "a"), 8),
+    ];
+    for (trips, body, wanted) in loops {
+        let arrays = "a, b = np.zeros((50, 50), float32), np.zeros((50, 50), float32)";
+        let program = format!("def main():\n {arrays}\n for _ in range({trips}): {body}\n print(a[9, 9])\n");
+        assert_eq!(launches(&program, "gpu")?.iter().sum::<u64>(), wanted, "{body}");
+    }
+    Ok(())
+}
+
+fn written_out_reductions_do_not_multiply() -> Outcome {
+    let products = "m = (m[:, :, None] + w[None]).min(axis=1)\n".repeat(12);
+    let ir = emit("ir", &format!("m, w = a[:64, :8].reshape(64, 8), a[:8, :8].reshape(8, 8)\n{products}return m"), "")?;
+    assert_eq!(nests(&ir).len(), 4);
     Ok(())
 }
 

@@ -102,7 +102,7 @@ impl Writer<'_> {
         let (shape, (ty, pool)) = (self.shape(arrays), self.tape.pick(&arrays.pools));
         let is_float = FLOATS.contains(&ty);
         let update = self.tape.pick(if is_float { &["=", "+=", "-="] } else { &["=", "+=", "-=", "*=", "^="] });
-        let line = match self.tape.below(12) {
+        let line = match self.tape.below(14) {
             0..=3 if outermost => {
                 let (name, value) = (self.fresh("x"), self.array_value(arrays, &shape, ty, 3));
                 arrays.named.push((name.clone(), shape, ty));
@@ -136,9 +136,68 @@ impl Writer<'_> {
                 });
             }
             10 => return self.parallel_loop(arrays),
+            11 if outermost => return self.stencil_loop(arrays),
+            12 if outermost => self.pairwise_reduction(arrays),
             _ => format!("{pool}[{}] = {}", self.tape.below(12), self.tape.below(8)),
         };
         self.line(line);
+    }
+
+    /// A reduction over all pairs of two arrays, whose length the compiler cannot know, inside another.
+    fn pairwise_reduction(&mut self, arrays: &Arrays) -> String {
+        let (length, pool) = (self.tape.pick(&[3, 2, 8, 1, 9]), &arrays.pools[0].1);
+        let [p, q] = [(); 2].map(|()| {
+            let shape = [self.tape.pick(&[5, 1, 33, 68]), length];
+            let shape = if arrays.fits(&shape) { shape } else { [5, length] };
+            format!("{}[:, :{length} + len({pool}[:int({pool}[0] > 1)])]", self.array_value(arrays, &shape, "int64", 1))
+        });
+        let [inner, outer] = [(); 2].map(|()| self.tape.pick(&["sum", "max", "argmin"]));
+        format!("print((({p}[:, None] ^ {q}[None]).{inner}(axis=2) + 1).{outer}(axis={}).tolist())", self.tape.below(2))
+    }
+
+    /// Steps that each read shifted views of what the one before wrote, with now and then something in between.
+    fn stencil_loop(&mut self, arrays: &mut Arrays) {
+        let (ty, pool) = self.tape.pick(&arrays.pools);
+        let mut shape = self.tape.pick(&[&[9, 12][..], &[200], &[6, 40], &[70, 131], &[2100], &[7, 6, 3]]).to_vec();
+        if !arrays.fits(&shape) {
+            shape = vec![11, 17];
+        }
+        let margins: Vec<_> = shape.iter().map(|_| [(); 2].map(|()| self.tape.pick(&[1, 0, 1, 2]))).collect();
+        let [a, b, fixed] = ["a", "b", "fixed"].map(|prefix| {
+            let (name, view) = (self.fresh(prefix), self.array_view(arrays, &shape, ty, &pool));
+            self.line(format!("{name} = {view}{}", if self.tape.chance(15) { "" } else { ".copy()" }));
+            name
+        });
+        let window = |starts: Vec<usize>| {
+            let slice = |((start, extent), [before, after]): ((usize, &usize), &[usize; 2])| {
+                format!("{start}:{}", (start + extent).saturating_sub(before + after))
+            };
+            starts.into_iter().zip(&shape).zip(&margins).map(slice).collect::<Vec<_>>().join(", ")
+        };
+        let middle = window(margins.iter().map(|[before, _]| *before).collect());
+        let mut formula = self.tape.pick(&["1".into(), format!("{fixed}[{middle}]")]);
+        for _ in 0..2 + self.tape.below(3) {
+            let shifted = window(margins.iter().map(|[before, after]| self.tape.below(before + after + 1)).collect());
+            formula = format!("{formula} {} $[{shifted}]", self.tape.pick(&["+", "-"]));
+        }
+        if FLOATS.contains(&ty) {
+            formula = format!("np.clip({formula}, -99, 99) + 0");
+        }
+        let step = |to: &str, from: &str| format!("{to}[{middle}] = {}", formula.replace('$', from));
+        let trips = self.tape.pick(&[4, 5, 9, 12, 17]);
+        self.block(format!("for trip in range({trips}):"), |w| {
+            match w.tape.below(3) {
+                0 => [step(&b, &a), format!("{a}, {b} = {b}, {a}")].into_iter().for_each(|line| w.line(line)),
+                1 => [step(&b, &a), step(&a, &b)].into_iter().for_each(|line| w.line(line)),
+                _ => w.line(step(&a, &a)),
+            }
+            if w.tape.chance(30) {
+                let look = format!("print({b}[{}])", vec!["2"; shape.len()].join(", "));
+                let between = w.tape.pick(&[look, format!("{a}[0] = 3"), format!("{b} = {b}.copy()")]);
+                w.line(format!("if trip == {}: {between}", trips / 2));
+            }
+        });
+        self.line(format!("print({a}.tolist(), {b}.tolist())"));
     }
 
     fn parallel_loop(&mut self, arrays: &Arrays) {
