@@ -19,12 +19,13 @@ const CHAINS: &[(&str, &str, &[&str])] = &[
     ("after_a_sum", "return np.sqrt((a * a).sum(axis=1))", &["reduce+map"]),
     ("into_a_scan", "y[:] = np.cumsum(y * y)", &["scan"]),
     ("short_rows", "return (x * (p ** 2).sum(axis=1)).sum()", &["reduce"]),
-    ("all_pairs", "return ((a[:, None] - a[None]) ** 2).sum(axis=2).min(axis=1)", &["reduce+map"]),
+    ("all_pairs", "return ((a[:, None] - a[None]) ** 2).sum(axis=2).min(axis=1)", &["reduce"]),
     (
         "all_pairs_and_coordinates",
         "d = a[:, None] - a[None]\nreturn (d / (d * d).sum(axis=2)[:, :, None]).sum(axis=1)",
         &["reduce"],
     ),
+    ("rows_that_may_be_broadcast", "return (a * x).sum(axis=1) / (a * a).sum(axis=1) + y", &["reduce+map"]),
     ("softmax", "e = np.exp(a - a.max(axis=1, keepdims=True))\nreturn e / e.sum(axis=1)[:, None]", &["reduce+map"]),
     (
         "layer_norm",
@@ -137,7 +138,7 @@ fn steps_of_a_stencil_share_launches() -> Outcome {
 
 fn written_out_reductions_do_not_multiply() -> Outcome {
     let products = "m = (m[:, :, None] + w[None]).min(axis=1)\n".repeat(12);
-    let ir = emit("ir", &format!("m, w = a[:64, :8].reshape(64, 8), a[:8, :8].reshape(8, 8)\n{products}return m"), "")?;
+    let ir = emit("ir", &format!("m, w = np.ones((64, 8)), np.ones((8, 8))\n{products}return m"), "")?;
     assert_eq!(nests(&ir).len(), 4);
     Ok(())
 }

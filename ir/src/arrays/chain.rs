@@ -5,10 +5,10 @@ use hashbrown::HashMap;
 use super::fusion::Fusion;
 use super::late::Fetcher;
 use super::outline::{Destination, Draft, Outlined, Outliner};
-use super::pairwise::Version;
 use super::site::{self, Coordinate, Loop, Site, Surroundings, bottom, descend, elements_of, own_site, reduced_site};
 use super::survey::Borrowed;
-use crate::{ArrayOp, Axis, Builder, Elements, Fold, Op, Value, Verbatim};
+use super::totals::MOST_MERGED;
+use crate::{ArrayOp, Axis, Builder, Elements, Fold, Function, Op, Type, Value, Verbatim};
 
 /// Stored memory that a nest reads.
 pub(super) struct Read {
@@ -55,17 +55,42 @@ pub(super) fn outline(
     let outliner = Outliner::new(host, fetcher, outer.iter().map(|own| extents[own]).collect());
     let mut fuser =
         Fuser { outliner, fusion, outer, extents, passes: Vec::new(), reads: Vec::new(), names: Vec::new() };
-    for (reduction, site) in rows.reductions.iter().rev() {
-        let Op::Array(ArrayOp::Reduce { axes, .. }) = &source[*reduction].op else {
-            unreachable!("only reductions have passes")
-        };
-        let inner = axes.iter().map(|&axis| Loop { owner: *reduction, axis }).collect();
-        fuser.fold_pass(*reduction, inner, reduced_site(*reduction, axes, site));
+    let mut reductions = &rows.reductions[..];
+    while let Some((first, site)) = reductions.last() {
+        let mut together = Vec::new();
+        while let Some((next, _)) = reductions.last().filter(|(next, own)| {
+            site::loosely(own) == site::loosely(site) && shares_a_pass(source, fusion, &together, *next)
+        }) {
+            together.push(*next);
+            reductions = &reductions[..reductions.len() - 1];
+        }
+        let (_, axes, _) = parts_of(source, *first);
+        let inner = axes.iter().map(|&axis| Loop { owner: *first, axis }).collect();
+        fuser.fold_pass(together, inner, reduced_site(*first, axes, site));
     }
     let axes = fuser.last_passes(top, inner, own_site(sink, shape.len()), targets);
     let Fuser { outliner, reads, mut names, .. } = fuser;
     names.dedup();
     Chain { outlined: outliner.finish(&names.join("+"), to), reads, axes }
+}
+
+fn parts_of(function: &Function, reduction: Value) -> (&Elements, &[u8], &Fold) {
+    let Op::Array(ArrayOp::Reduce { elements, axes, fold }) = &function[reduction].op else {
+        unreachable!("only reductions have passes")
+    };
+    (elements, axes, fold)
+}
+
+/// Whether a reduction goes over the same indices as some earlier ones, and needs none of their results.
+fn shares_a_pass(function: &Function, fusion: &Fusion, earlier: &[Value], reduction: Value) -> bool {
+    let indices = |reduction| {
+        let (elements, axes, _) = parts_of(function, reduction);
+        (&elements.shape, axes)
+    };
+    earlier.first().is_none_or(|&first| {
+        (earlier.len() < MOST_MERGED && indices(first) == indices(reduction))
+            && !fusion.under(function, reduction).iter().any(|array| earlier.contains(array))
+    })
 }
 
 struct Fuser<'a, 's> {
@@ -74,8 +99,8 @@ struct Fuser<'a, 's> {
     outer: Vec<Loop>,
     /// The extent of each loop, in array code.
     extents: HashMap<Loop, Value>,
-    /// The reduction of each pass so far.
-    passes: Vec<Value>,
+    /// The reductions of each pass so far, whose value is a tuple of theirs.
+    passes: Vec<Vec<Value>>,
     reads: Vec<Read>,
     names: Vec<&'static str>,
 }
@@ -119,7 +144,7 @@ impl Fuser<'_, '_> {
                 return self.scan_pass(elements, fold, inner, site, targets[0]);
             }
             Op::Array(ArrayOp::Reduce { axes, .. }) => {
-                self.fold_pass(top, inner, site.clone());
+                self.fold_pass(vec![top], inner, site.clone());
                 let kept: Site = site
                     .into_iter()
                     .zip(0..)
@@ -151,19 +176,19 @@ impl Fuser<'_, '_> {
         axes
     }
 
-    fn fold_pass(&mut self, reduction: Value, inner: Vec<Loop>, site: Site) {
-        let Op::Array(ArrayOp::Reduce { elements, fold, .. }) = &self.outliner.source()[reduction].op else {
-            unreachable!("only reductions have passes")
-        };
-        let sweep = self.folding(elements, fold, inner, &site);
+    fn fold_pass(&mut self, reductions: Vec<Value>, inner: Vec<Loop>, site: Site) {
+        let parts = reductions.iter().map(|&reduction| parts_of(self.outliner.source(), reduction));
+        let folds: Vec<_> = parts.map(|(elements, _, fold)| (elements, fold)).collect();
+        let sweep = self.folding(&folds, inner, &site);
         self.outliner.add_pass(sweep.draft);
-        self.passes.push(reduction);
+        self.passes.push(reductions);
         self.names.push("reduce");
     }
 
     fn scan_pass(&mut self, elements: &Elements, fold: &Fold, inner: Vec<Loop>, site: Site, target: Value) -> Vec<u8> {
-        let (mut sweep, mut finish) = (self.folding(elements, fold, inner, &site), self.outliner.piece());
-        let running = finish.param(self.outliner.source().ty(fold.identity).clone());
+        let (mut sweep, mut finish) = (self.folding(&[(elements, fold)], inner, &site), self.outliner.piece());
+        let running = finish.param(Type::tuple(vec![self.outliner.source().ty(fold.identity).clone()]));
+        let running = finish.builder.extract(running, 0);
         let item = self.splice(&mut finish, fold.finish, &[running]);
         let axes = sweep.axes(&site).unwrap_or_default();
         let results = Vec::from_iter(sweep.draft.write(self.outliner.host, target, axes.clone(), item));
@@ -175,16 +200,23 @@ impl Fuser<'_, '_> {
         axes
     }
 
-    /// A pass that gives each of the elements to a fold.
-    fn folding(&mut self, elements: &Elements, fold: &Fold, inner: Vec<Loop>, site: &Site) -> Sweep {
+    /// A pass that gives each array's elements to its fold, with a field of a tuple for each.
+    fn folding(&mut self, folds: &[(&Elements, &Fold)], inner: Vec<Loop>, site: &Site) -> Sweep {
         let mut sweep = self.sweep(inner);
-        let element = self.apply(&mut sweep, elements, site);
+        let elements = folds.iter().map(|(elements, _)| self.apply(&mut sweep, elements, site)).collect();
+        let element = sweep.draft.body.builder.tuple(elements);
         sweep.draft.give([element]);
         let (mut identity, mut combine) = (self.outliner.piece(), self.outliner.piece());
-        let value = self.outliner.import(&mut identity, fold.identity);
+        let values = folds.iter().map(|(_, fold)| self.outliner.import(&mut identity, fold.identity)).collect();
+        let value = identity.builder.tuple(values);
         identity.give(value);
         let pair = [(); 2].map(|()| combine.param(identity.builder.result.clone()));
-        let combined = self.splice(&mut combine, fold.combine, &pair);
+        let fields = folds.iter().enumerate().map(|(nth, (_, fold))| {
+            let pair = pair.map(|tuple| combine.builder.extract(tuple, nth));
+            self.splice(&mut combine, fold.combine, &pair)
+        });
+        let fields = fields.collect();
+        let combined = combine.builder.tuple(fields);
         combine.give(combined);
         sweep.draft.fold = Some([identity, combine]);
         sweep
@@ -206,11 +238,7 @@ impl Fuser<'_, '_> {
         // A fixed index needs a new view in any case, which then has only the axes that move.
         let is_fixed = site.iter().any(|index| matches!(index, Coordinate::Fixed(_)));
         let (view, site) = descend(self.outliner.source(), view, site, fused || is_fixed);
-        let loosely = |index: &Coordinate| match *index {
-            Coordinate::Counter { of, .. } => Coordinate::Counter { of, exact: false },
-            ref index => index.clone(),
-        };
-        let key = (view, site.iter().map(loosely).collect());
+        let key = (view, site::loosely(&site));
         if let Some(&known) = sweep.known.get(&key) {
             return known;
         }
@@ -253,12 +281,14 @@ impl Fuser<'_, '_> {
             Op::Array(ArrayOp::Reduce { elements, axes, fold }) => (elements, axes, fold),
             _ => unreachable!("a scan is fused only into an assignment of all of it"),
         };
-        let total = match self.passes.iter().position(|&reduction| reduction == value) {
-            Some(pass) => sweep.draft.earlier[pass],
+        let field_in =
+            |(pass, reductions): (usize, &Vec<Value>)| Some((pass, reductions.iter().position(|&it| it == value)?));
+        let total = match self.passes.iter().enumerate().find_map(field_in) {
+            Some((pass, field)) => sweep.draft.body.builder.extract(sweep.draft.earlier[pass], field),
             None => {
-                let extent = |&axis: &u8| match self.fusion.pairwise.get(&value) {
-                    Some(&Some(Version::WrittenOut(length))) => length,
-                    _ => source.constant(elements.shape[usize::from(axis)]).expect("a reduction with no pass is short"),
+                let extent = |&axis: &u8| {
+                    let constant = source.constant(elements.shape[usize::from(axis)]);
+                    constant.unwrap_or_else(|| self.fusion.lengths[&value])
                 };
                 let shape: Vec<_> = axes.iter().map(extent).collect();
                 let mut total = self.outliner.import(&mut sweep.draft.body, fold.identity);

@@ -5,10 +5,12 @@
 //! included, and takes no longer.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
-use super::pairwise::{self, Version};
-use super::site::{Coordinate, Loop, Site, bottom, descend, elements_of, fixed_site, loops_of, own_site, reduced_site};
+use super::pairwise;
+use super::site::{
+    Coordinate, Loop, Site, bottom, descend, elements_of, fixed_site, loops_of, loosely, own_site, reduced_site,
+};
 use super::survey::{Borrowed, Conduct, Reach, Survey};
 use crate::passes::flow::Flow;
 use crate::{ArrayOp, Block, Function, Op, Value};
@@ -36,14 +38,36 @@ pub(super) struct Fusion {
     pub rows: HashMap<Value, Rows>,
     /// For a sink, the fused producers that may fault and that it would skip if it were broadcast to no elements.
     pub skippable: HashMap<Value, Vec<Value>>,
-    /// The fused reductions of run-time length, each with the version of its sink that is being lowered, if any.
-    pub pairwise: HashMap<Value, Option<Version>>,
+    /// The fused reductions of run-time length, each with the length that it has in the version being lowered.
+    pub lengths: HashMap<Value, u64>,
+    /// The fused reductions that this version of their sink stores after all.
+    pub stored: HashSet<Value>,
 }
 
 impl Fusion {
     /// Whether an array's elements are computed where they are used.
     pub fn computes(&self, array: Value) -> bool {
-        self.fused.contains(array) && self.pairwise.get(&array) != Some(&Some(Version::Stored))
+        self.fused.contains(array) && !self.stored.contains(&array)
+    }
+
+    /// The arrays that are computed for an operation, each after those that it reads.
+    pub fn under(&self, function: &Function, value: Value) -> Vec<Value> {
+        let mut found = Vec::new();
+        self.add_under(function, value, &mut HashSet::new(), &mut found);
+        found
+    }
+
+    fn add_under(&self, function: &Function, value: Value, seen: &mut HashSet<Value>, found: &mut Vec<Value>) {
+        let inputs = match &function[value].op {
+            Op::Array(ArrayOp::Assign { source, .. }) => std::slice::from_ref(source),
+            _ => elements_of(function, value).map_or(&[][..], |elements| &elements.inputs),
+        };
+        for array in inputs.iter().map(|&input| bottom(function, input)) {
+            if self.computes(array) && seen.insert(array) {
+                crate::deeper(|| self.add_under(function, array, seen, found));
+                found.push(array);
+            }
+        }
     }
 }
 
@@ -234,7 +258,7 @@ impl Planner<'_> {
         }
         match &self.function[value].op {
             Op::Array(ArrayOp::Reduce { axes, .. }) => {
-                let has_pass = matches!(self.policy, Policy::Kernels) && self.add_pass(value, &uses);
+                let has_pass = matches!(self.policy, Policy::Kernels) && self.add_pass(value, &mut uses);
                 if matches!(self.policy, Policy::Kernels) && !has_pass {
                     let [only] = &mut uses[..] else { return None };
                     only.copies = self.write_out(value, only)?;
@@ -283,7 +307,7 @@ impl Planner<'_> {
             |of: &Loop| elements_of(function, of.owner).is_some_and(|own| own.shape[of.axis as usize] == length);
         let repeats_little = usage.loops.iter().all(|of| walked.contains(of) || is_short(of));
         (usage.copies == 1 && repeats_little && pairwise::is_pairwise(function, value)).then(|| {
-            self.fusion.pairwise.insert(value, None);
+            self.fusion.lengths.insert(value, 0);
             MOST_UNROLLED
         })
     }
@@ -292,13 +316,14 @@ impl Planner<'_> {
         matches!(self.function[value].op, Op::Array(ArrayOp::Assign { .. }))
     }
 
-    /// Gives a reduction a pass in its sink's nest, if it is one value for each of the sink's rows.
-    fn add_pass(&mut self, value: Value, uses: &[Use]) -> bool {
-        let Use { sink, site, .. } = &uses[0];
+    /// Gives a reduction a pass in its sink's nest, if it is one value for each of the sink's rows. That may rest on
+    /// its not being broadcast, which is then tested before each dispatch.
+    fn add_pass(&mut self, value: Value, uses: &mut [Use]) -> bool {
+        let Use { sink, site, .. } = &uses[0].clone();
         let loops = loops_of(site);
-        let is_row = |index: &Coordinate| matches!(index, Coordinate::Counter { of, exact: true } if of.owner == *sink);
-        let agree = uses.iter().all(|usage| usage.sink == *sink && usage.site == *site && usage.may_have_pass);
-        if !agree || !site.iter().all(is_row) || loops.len() != site.len() {
+        let is_row = |index: &Coordinate| matches!(index, Coordinate::Counter { of, .. } if of.owner == *sink);
+        let agree = |usage: &Use| usage.sink == *sink && loosely(&usage.site) == loosely(site) && usage.may_have_pass;
+        if !uses.iter().all(agree) || !site.iter().all(is_row) || loops.len() != site.len() {
             return false;
         }
         let fits = match (&self.function[*sink].op, self.fusion.rows.get(sink)) {
@@ -311,6 +336,7 @@ impl Planner<'_> {
         if fits {
             let rows = self.fusion.rows.entry(*sink).or_insert_with(|| Rows { loops, reductions: Vec::new() });
             rows.reductions.push((value, site.clone()));
+            uses.iter_mut().for_each(|usage| usage.site = site.clone());
         }
         fits
     }

@@ -7,10 +7,10 @@ use super::late::{Fetcher, Late};
 use super::outline::{Destination, Outliner};
 use super::overlap::{self, Allowed};
 use super::overwrites;
-use super::pairwise::{self, LIKELY_LENGTH, Version};
+use super::pairwise::{self, LIKELY_LENGTH};
 use super::parallel;
 use super::parts::scalar_reference;
-use super::site::{Surroundings, bottom, elements_of, result_shape};
+use super::site::{Coordinate, Surroundings, bottom, elements_of, result_shape};
 use super::survey::{Borrowed, Reach};
 use crate::passes::flow::{Flow, view_count};
 use crate::{ArrayOp, Block, Builder, Copier, Function, Op, Rewrite, Slot, Type, Value, ViewType};
@@ -73,6 +73,15 @@ struct Lowering<'a> {
     late: Late,
     /// What [`find_unset`] found, until the first node. A dispatch passes these even if its body will not read them.
     unset: Vec<Slot>,
+}
+
+/// A sink to be dispatched, with the extents of its loops and the memory for its result.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    sink: Value,
+    shape: &'a [Value],
+    targets: &'a [Value],
+    fallback: bool,
 }
 
 impl Rewrite for Lowering<'_> {
@@ -146,42 +155,72 @@ impl Lowering<'_> {
             None => host.shape(targets[0]),
         };
         self.run_skipped(copier, host, sink, &shape);
-        let version = |this: &mut Self, copier: &mut Copier<'_>, host: &mut Builder, fallback: bool| {
-            let fetcher = Fetcher { late: &mut this.late, copier };
-            let mut chain = chain::outline((host, fetcher, &mut this.to), &this.fusion, sink, &shape, targets);
-            if fallback {
-                chain.outlined = chain.outlined.into_fallback();
+        let job = Job { sink, shape: &shape, targets, fallback };
+        // A reduction that turns out to be broadcast would be done again for each row.
+        let (rows, mut fits) = (self.fusion.rows.get(&sink).cloned().unwrap_or_default(), host.bool(true));
+        for (reduction, site) in &rows.reductions {
+            for (index, extent) in site.iter().zip(result_shape(source, *reduction)) {
+                if let Coordinate::Counter { of, exact: false } = index {
+                    let extent = self.fetch(copier, host, &[extent])[0];
+                    let is_whole = host.equal(extent, shape[usize::from(of.axis)]);
+                    fits = host.and(fits, is_whole);
+                }
             }
-            match source[sink].op {
-                Op::Array(ArrayOp::Assign { target, .. }) => this.assign(copier, host, chain, target),
-                _ => chain.outlined.dispatch(host),
-            }
-        };
-        let reductions = pairwise::undecided(source, &self.fusion, sink);
-        if reductions.is_empty() {
-            return version(self, copier, host, fallback);
         }
-        let lengths: Vec<_> = reductions.iter().filter_map(|&value| pairwise::length(source, value)).collect();
+        host.when(fits, |host| self.run_for_each_length(copier, host, job));
+        let is_broadcast = host.not(fits);
+        host.when(is_broadcast, |host| {
+            let reductions: Vec<_> = rows.reductions.iter().rev().map(|&(reduction, _)| reduction).collect();
+            self.fusion.rows.remove(&sink);
+            self.run_with_stored(copier, host, job, &reductions);
+        });
+    }
+
+    /// Adds the versions that [`pairwise`] describes, if the sink has such reductions.
+    fn run_for_each_length(&mut self, copier: &mut Copier<'_>, host: &mut Builder, job: Job<'_>) {
+        let mut reductions =
+            if self.fusion.lengths.is_empty() { Vec::new() } else { self.fusion.under(copier.source, job.sink) };
+        reductions.retain(|array| self.fusion.lengths.contains_key(array));
+        if reductions.is_empty() {
+            return self.dispatch(copier, host, job);
+        }
+        let lengths: Vec<_> = reductions.iter().filter_map(|&value| pairwise::length(copier.source, value)).collect();
         let (lengths, mut is_other) = (self.fetch(copier, host, &lengths), host.bool(true));
         for short in 2..=MOST_UNROLLED {
             let all = lengths.iter().fold(host.bool(true), |all, &length| {
                 let is_short = host.is(length, short as i64);
                 host.and(all, is_short)
             });
-            self.fusion.pairwise.extend(reductions.iter().map(|&value| (value, Some(Version::WrittenOut(short)))));
-            host.when(all, |host| version(self, copier, host, fallback || short != LIKELY_LENGTH));
+            self.fusion.lengths.extend(reductions.iter().map(|&value| (value, short)));
+            let fallback = job.fallback || short != LIKELY_LENGTH;
+            host.when(all, |host| self.dispatch(copier, host, Job { fallback, ..job }));
             let not_all = host.not(all);
             is_other = host.and(is_other, not_all);
         }
-        host.when(is_other, |host| {
-            for &value in &reductions {
-                self.fusion.pairwise.insert(value, Some(Version::Stored));
-                let array = self.store(copier, host, value, true);
-                copier.bind(value, array);
-            }
-            version(self, copier, host, true);
-        });
-        self.fusion.pairwise.extend(reductions.iter().map(|&value| (value, None)));
+        host.when(is_other, |host| self.run_with_stored(copier, host, job, &reductions));
+    }
+
+    /// Adds the version of a sink that first stores some of its reductions, which are in the order to compute them in.
+    fn run_with_stored(&mut self, copier: &mut Copier<'_>, host: &mut Builder, job: Job<'_>, reductions: &[Value]) {
+        for &value in reductions {
+            let array = self.store(copier, host, value, true);
+            copier.bind(value, array);
+            self.fusion.stored.insert(value);
+        }
+        self.run_for_each_length(copier, host, Job { fallback: true, ..job });
+        self.fusion.stored.retain(|value| !reductions.contains(value));
+    }
+
+    fn dispatch(&mut self, copier: &mut Copier<'_>, host: &mut Builder, job: Job<'_>) {
+        let (fetcher, Job { sink, shape, targets, fallback }) = (Fetcher { late: &mut self.late, copier }, job);
+        let mut chain = chain::outline((host, fetcher, &mut self.to), &self.fusion, sink, shape, targets);
+        if fallback {
+            chain.outlined = chain.outlined.into_fallback();
+        }
+        match copier.source[sink].op {
+            Op::Array(ArrayOp::Assign { target, .. }) => self.assign(copier, host, chain, target),
+            _ => chain.outlined.dispatch(host),
+        }
     }
 
     /// Broadcast to no elements, a producer would not run, and its fault would be lost.

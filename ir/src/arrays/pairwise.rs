@@ -5,23 +5,13 @@
 //! short length, in which the reduction is written out, and one for any other length, in which it is stored after all.
 //! Only the version that runs is compiled.
 
-use hashbrown::HashSet;
-
-use super::fusion::Fusion;
-use super::site::{bottom, descend, elements_of, loops_of, own_site};
+use super::site::{descend, loops_of, own_site};
 use crate::{ArrayOp, Function, Op, Value};
 
 /// The length whose version is compiled before it is asked for: that of points in space.
 pub(super) const LIKELY_LENGTH: u64 = 3;
 /// The most arrays under a reduction that are looked at, which keeps compile time linear.
 const MOST_VISITS: usize = 64;
-
-/// How one version of a consumer gets such a reduction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Version {
-    WrittenOut(u64),
-    Stored,
-}
 
 /// The length of a reduction along one axis.
 pub(super) fn length(function: &Function, reduction: Value) -> Option<Value> {
@@ -44,25 +34,4 @@ pub(super) fn is_pairwise(function: &Function, reduction: Value) -> bool {
         }
     }
     false
-}
-
-/// The reductions of this kind that are fused into `sink` and have no version yet, each after those that it reads.
-pub(super) fn undecided(function: &Function, fusion: &Fusion, sink: Value) -> Vec<Value> {
-    fn visit(function: &Function, fusion: &Fusion, value: Value, seen: &mut HashSet<Value>, found: &mut Vec<Value>) {
-        let inputs = match &function[value].op {
-            Op::Array(ArrayOp::Assign { source, .. }) => std::slice::from_ref(source),
-            _ => elements_of(function, value).map_or(&[][..], |elements| &elements.inputs),
-        };
-        for array in inputs.iter().map(|&input| bottom(function, input)) {
-            if fusion.computes(array) && seen.insert(array) {
-                crate::deeper(|| visit(function, fusion, array, seen, found));
-                found.extend((fusion.pairwise.get(&array) == Some(&None)).then_some(array));
-            }
-        }
-    }
-    let mut found = Vec::new();
-    if !fusion.pairwise.is_empty() {
-        visit(function, fusion, sink, &mut HashSet::new(), &mut found);
-    }
-    found
 }

@@ -85,6 +85,15 @@ pub(super) fn reduced_site(owner: Value, axes: &[u8], site: &Site) -> Site {
     own.map(|(own, axis)| if axes.contains(&axis) { own } else { kept.next().unwrap_or(own) }).collect()
 }
 
+/// A site without what is known of its extents, which is the same element.
+pub(super) fn loosely(site: &Site) -> Site {
+    let loosen = |index: &Coordinate| match *index {
+        Coordinate::Counter { of, .. } => Coordinate::Counter { of, exact: false },
+        ref index => index.clone(),
+    };
+    site.iter().map(loosen).collect()
+}
+
 /// The loops that a site moves with, in order.
 pub(super) fn loops_of(site: &Site) -> Vec<Loop> {
     fn add(coordinate: &Coordinate, loops: &mut Vec<Loop>) {

@@ -11,7 +11,7 @@ use crate::passes::flow::view_count;
 use crate::{ArrayOp, Block, Builder, Copier, Elements, Fold, Function, Op, Rewrite, Type, Value, Verbatim};
 
 /// More partial results than this crowd out the loads that a thread has in flight.
-const MOST_MERGED: usize = 4;
+pub(super) const MOST_MERGED: usize = 4;
 
 /// The function with its reductions merged, if any can be.
 pub(super) fn merge(function: &Function, survey: &Survey) -> Option<Function> {

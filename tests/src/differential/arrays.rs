@@ -70,6 +70,8 @@ impl Writer<'_> {
                 w.line(format!("{name} = make({pool_size}, np.{ty}, {seed})"));
                 arrays.pools.push((ty, name));
             }
+            // It hides extents from the compiler.
+            w.line("zero = make(1, np.int64, 0)[0] + 9");
             if w.tape.chance(20) {
                 let records = w.tape.pick(&["np.zeros($, Cell)", "soa(np.zeros($, Cell))"]);
                 w.line(format!("cells = {}", records.replace('$', &pool_size.to_string())));
@@ -145,11 +147,11 @@ impl Writer<'_> {
 
     /// A reduction over all pairs of two arrays, whose length the compiler cannot know, inside another.
     fn pairwise_reduction(&mut self, arrays: &Arrays) -> String {
-        let (length, pool) = (self.tape.pick(&[3, 2, 8, 1, 9]), &arrays.pools[0].1);
+        let length = self.tape.pick(&[3, 2, 8, 1, 9]);
         let [p, q] = [(); 2].map(|()| {
             let shape = [self.tape.pick(&[5, 1, 33, 68]), length];
             let shape = if arrays.fits(&shape) { shape } else { [5, length] };
-            format!("{}[:, :{length} + len({pool}[:int({pool}[0] > 1)])]", self.array_value(arrays, &shape, "int64", 1))
+            format!("{}[:, zero:]", self.array_value(arrays, &shape, "int64", 1))
         });
         let [inner, outer] = [(); 2].map(|()| self.tape.pick(&["sum", "max", "argmin"]));
         format!("print((({p}[:, None] ^ {q}[None]).{inner}(axis=2) + 1).{outer}(axis={}).tolist())", self.tape.below(2))
@@ -165,7 +167,8 @@ impl Writer<'_> {
         let margins: Vec<_> = shape.iter().map(|_| [(); 2].map(|()| self.tape.pick(&[1, 0, 1, 2]))).collect();
         let [a, b, fixed] = ["a", "b", "fixed"].map(|prefix| {
             let (name, view) = (self.fresh(prefix), self.array_view(arrays, &shape, ty, &pool));
-            self.line(format!("{name} = {view}{}", if self.tape.chance(15) { "" } else { ".copy()" }));
+            let copy = if self.tape.chance(15) { "" } else { ".copy()" };
+            self.line(format!("{name} = {view}{copy}"));
             name
         });
         let window = |starts: Vec<usize>| {
@@ -252,7 +255,9 @@ impl Writer<'_> {
         let start = self.tape.pick(&[0, 0, 1, 2, 4, 16]);
         let end = start + parent.iter().product::<usize>();
         let reshape = if shape.len() > 1 { format!(".reshape({})", tuple(&parent)) } else { String::new() };
-        format!("{pool}[{start}:{end}]{reshape}[{}]{}", slices.join(", "), if transposed { ".T" } else { "" })
+        let hidden =
+            if self.tape.chance(30) { format!("[{}]", vec!["zero:"; shape.len()].join(", ")) } else { String::new() };
+        format!("{pool}[{start}:{end}]{reshape}[{}]{hidden}{}", slices.join(", "), if transposed { ".T" } else { "" })
     }
 
     /// A scalar, or an array that broadcasts to `shape`. A risky one may not.
@@ -326,7 +331,15 @@ impl Writer<'_> {
             4 => format!("np.cumsum({}, axis={along})", self.array_value(arrays, shape, whole, depth)),
             5 => {
                 let (a, row) = (self.array_value(arrays, shape, whole, depth), self.fresh("row"));
-                format!("(lambda {row}: {row} - {row}.sum(axis={along}, keepdims=True))({a})")
+                let total = |of: &str| format!(" - {of}.sum(axis={along}, keepdims=True)");
+                let mut other = shape.to_vec();
+                other[self.tape.below(shape.len())] = 1;
+                let second = match self.tape.below(4) {
+                    0 => String::new(),
+                    1 => total(&format!("({row} ^ 5)")),
+                    choice => total(&self.array_value(arrays, if choice == 2 { shape } else { &other }, whole, 0)),
+                };
+                format!("(lambda {row}: {row}{}{second})({a})", total(&row))
             }
             6 => {
                 let (indices, slip) = (self.array_value(arrays, shape, "int64", depth), usize::from(self.is_risky()));

@@ -44,7 +44,7 @@ impl Kernel<'_> {
                 let mut items = Vec::new();
                 for nth in 0..stage.inner.walk.unroll {
                     let index = builder.plus(first, nth.into());
-                    let mut item = self.single(builder, &row, index);
+                    let mut item = self.nearest(builder, &row, index, 1);
                     if nth == 0 {
                         let valid = builder.bool(true);
                         item = self.item(builder, stage, &row, &[first], 1, valid);
@@ -311,6 +311,13 @@ impl Kernel<'_> {
     fn load_stretch(&self, builder: &mut Builder, row: &Row, starts: &[Value], whole: Value) -> Vec<Inputs> {
         let stage = &self.stages[0];
         let (vector, valid) = (usize::from(stage.inner.walk.vector), builder.bool(true));
+        if !stage.inner.walk.edges {
+            let load = |&start: &Value| {
+                let item = self.nearest(builder, row, start, vector);
+                self.load_all(builder, stage, &item)
+            };
+            return starts.iter().map(load).collect();
+        }
         let operands = || self.input_operands(stage).flat_map(|operand| std::iter::repeat_n(operand, vector));
         let ty = |builder: &Builder, operand: usize| {
             self.operands[operand].base.map_or(crate::Type::INDEX, |base| builder.view_type(base).item())
@@ -328,7 +335,7 @@ impl Kernel<'_> {
             for (&start, slots) in starts.iter().zip(&slots) {
                 for nth in 0..vector {
                     let index = builder.plus(start, nth as i64);
-                    let item = self.single(builder, row, index);
+                    let item = self.nearest(builder, row, index, 1);
                     let values = self.load_all(builder, stage, &item).concat();
                     slots
                         .iter()
@@ -347,13 +354,20 @@ impl Kernel<'_> {
         let (stage, valid) = (&self.stages[0], builder.bool(true));
         let items = || stretch.starts.iter().copied().zip(&stretch.running);
         let complete = |builder: &mut Builder, value| self.combine(builder, self.scanning(), before, value);
+        let edges = stage.inner.walk.edges;
         let store_whole = |builder: &mut Builder| {
             for (start, values) in items() {
-                let item = self.item(builder, stage, row, &[start], values.len(), valid);
-                let values: Vec<_> = values.iter().map(|&value| complete(builder, value)).collect();
-                self.store_running(builder, &item, &values);
+                let exists = if edges { valid } else { builder.less(start, self.length()) };
+                builder.when(exists, |builder| {
+                    let item = self.item(builder, stage, row, &[start], values.len(), valid);
+                    let values: Vec<_> = values.iter().map(|&value| complete(builder, value)).collect();
+                    self.store_running(builder, &item, &values);
+                });
             }
         };
+        if !edges {
+            return store_whole(builder);
+        }
         builder.branch(stretch.whole, store_whole, |builder| {
             for (start, values) in items() {
                 for (nth, &value) in values.iter().enumerate() {
@@ -387,11 +401,11 @@ impl Kernel<'_> {
         (builder.select(is_first, identity, before), shuffle(builder, WarpOp::ShuffleIndex, running, last))
     }
 
-    /// The element at `index`, standing on the row's last if it is past the end.
-    fn single(&self, builder: &mut Builder, row: &Row, index: Value) -> Item {
-        let (valid, last) = (builder.less(index, self.length()), builder.plus(self.length(), -1));
+    /// The `length` elements from `index` on, or the row's last ones if they would pass its end.
+    fn nearest(&self, builder: &mut Builder, row: &Row, index: Value, length: usize) -> Item {
+        let (valid, last) = (builder.less(index, self.length()), builder.plus(self.length(), -(length as i64)));
         let index = builder.min(index, last);
-        self.item(builder, &self.stages[0], row, &[index], 1, valid)
+        self.item(builder, &self.stages[0], row, &[index], length, valid)
     }
 
     fn elements(&self, builder: &mut Builder, row: &Row, inputs: &Inputs, length: usize) -> Vec<Value> {
