@@ -15,6 +15,7 @@ mod builder;
 mod copy;
 mod diagnostic;
 pub mod eval;
+mod extent;
 mod fold;
 pub mod format;
 mod function;

@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use crate::extent::{Extent, extent_of, traced};
 use crate::{ArrayOp, Axis, Builder, CompareOp, Elements, Function, Op, Value};
 
 /// An axis of the loops that an array operation and all that is fused into it become.
@@ -148,34 +149,8 @@ fn step_down(function: &Function, under: Value, source: usize, start: Value, axe
     Coordinate::Sliced(Rc::new(Slice { start, terms }))
 }
 
-/// An extent, traced to where it comes from.
-#[derive(PartialEq, Eq)]
-enum Extent {
-    Known(u64),
-    Value(Value),
-    Of(Value, usize),
-}
-
 fn is_extent(function: &Function, value: Value, view: Value, axis: usize) -> bool {
     traced(function, value) == extent_of(function, view, axis)
-}
-
-fn traced(function: &Function, value: Value) -> Extent {
-    match function[value].op {
-        Op::Const(extent) => Extent::Known(extent),
-        Op::Extent(view, axis) => extent_of(function, view, axis.into()),
-        _ => Extent::Value(value),
-    }
-}
-
-fn extent_of(function: &Function, view: Value, axis: usize) -> Extent {
-    if let Some(extent) = function.view_type(view).shape[axis] {
-        return Extent::Known(extent);
-    }
-    match function[view].op {
-        Op::Field(under, _) | Op::Retype(under) => extent_of(function, under, axis),
-        _ => function.stated_extent(view, axis).map_or(Extent::Of(view, axis), |extent| traced(function, extent)),
-    }
 }
 
 impl Function {

@@ -5,7 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Builder, Copier, FuncId, Function, FunctionKind, HostOp, Module, Op, Rewrite, Scalar, Type, Value};
+use crate::extent::{Extent, extent_of, traced};
+use crate::{
+    Builder, Copier, FuncId, Function, FunctionKind, HostOp, Layout, Module, Op, Rewrite, Scalar, Type, Value,
+};
 
 /// Which of the first [`Twins::MOST`] sizes are equal. The sizes are the extents of the view arguments, in order, and
 /// then the `int64` arguments. An `int64` is only ever matched with an extent, since two are often equal by chance.
@@ -41,6 +44,12 @@ impl Twins {
         (0..Self::MOST).all(|position| self.first(position) == self.first(other.first(position)))
     }
 
+    /// Where each size lies in the parameter buffer of a kernel with these types, and how many of them are extents.
+    pub fn offsets(params: &[Type]) -> (Vec<usize>, usize) {
+        let (sizes, extents) = number_sizes(params);
+        (sizes.into_iter().map(|size| size.offset as usize).collect(), extents)
+    }
+
     /// What the array code of a module shows to hold of all its launches of `kernel`.
     pub fn foreseen(module: &Module, kernel: FuncId) -> Self {
         let (mut twins, mut is_launched) = (Self::ALL, false);
@@ -59,35 +68,34 @@ impl Twins {
 }
 
 /// Where a size is among the arguments.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 struct Size {
     /// A parameter, and then fields of tuples.
     path: Vec<u32>,
     /// For an extent.
     axis: Option<u8>,
+    /// In the parameter buffer.
+    offset: u64,
 }
 
 /// All that array code knows of a size before it runs.
 #[derive(PartialEq)]
-enum Given {
-    Constant(u64),
-    Part(Value, Size),
+enum Given<'a> {
+    Traced(Extent),
+    /// What is left of a [`Size`]'s path and axis, in a tuple that was made elsewhere.
+    Part(Value, &'a [u32], Option<u8>),
 }
 
 impl Size {
-    fn given(&self, function: &Function, args: &[Value]) -> Given {
-        let (mut value, mut path, mut axis) = (args[self.path[0] as usize], &self.path[1..], self.axis);
-        loop {
-            match (&function[value].op, path, axis) {
-                (Op::Pack(fields), [field, rest @ ..], _) => (value, path) = (fields[*field as usize], rest),
-                (&Op::Const(number), [], None) => return Given::Constant(number),
-                (&Op::Extent(view, own), [], None) => (value, axis) = (view, Some(own)),
-                (&Op::Retype(view), [], _) => value = view,
-                _ => match axis.filter(|_| path.is_empty()).and_then(|own| function.stated_extent(value, own.into())) {
-                    Some(extent) => (value, axis) = (extent, None),
-                    None => return Given::Part(value, Size { path: path.to_vec(), axis }),
-                },
-            }
+    fn given(&self, function: &Function, args: &[Value]) -> Given<'_> {
+        let (mut value, mut path) = (args[self.path[0] as usize], &self.path[1..]);
+        while let (Op::Pack(fields), [field, rest @ ..]) = (&function[value].op, path) {
+            (value, path) = (fields[*field as usize], rest);
+        }
+        match (path, self.axis) {
+            ([], None) => Given::Traced(traced(function, value)),
+            ([], Some(axis)) => Given::Traced(extent_of(function, value, axis.into())),
+            _ => Given::Part(value, path, self.axis),
         }
     }
 
@@ -98,22 +106,30 @@ impl Size {
     }
 }
 
-/// A kernel's first sizes, and how many of them are extents.
 fn sizes_of(kernel: &Function) -> (Vec<Size>, usize) {
-    fn add(ty: &Type, path: Vec<u32>, sizes: &mut Vec<Size>) {
-        match ty {
-            Type::Scalar(Scalar::I64) => sizes.push(Size { path, axis: None }),
-            Type::Scalar(_) => {}
-            Type::View(view) => {
-                sizes.extend((0..view.rank() as u8).map(|axis| Size { path: path.clone(), axis: Some(axis) }))
-            }
-            Type::Tuple(tuple) => {
-                tuple.fields.iter().zip(0..).for_each(|(field, at)| add(field, [&path[..], &[at]].concat(), sizes))
+    number_sizes(&kernel.params().iter().map(|&param| kernel.ty(param).clone()).collect::<Vec<_>>())
+}
+
+/// The first sizes among parameters of these types, and how many of them are extents. Checks are dropped on what the
+/// launcher sees, so both it and the compiler number them here.
+fn number_sizes(params: &[Type]) -> (Vec<Size>, usize) {
+    fn add(types: &[Type], outer: &[u32], start: u64, sizes: &mut Vec<Size>) {
+        for ((ty, within), at) in types.iter().zip(Layout::of_types(types).offsets).zip(0..) {
+            let (path, offset) = ([outer, &[at]].concat(), start + within);
+            match ty {
+                Type::Scalar(Scalar::I64) => sizes.push(Size { path, axis: None, offset }),
+                Type::Scalar(_) => {}
+                Type::View(view) => sizes.extend((0..view.rank() as u8).map(|axis| Size {
+                    path: path.clone(),
+                    axis: Some(axis),
+                    offset: offset + 8 * (1 + u64::from(axis)),
+                })),
+                Type::Tuple(tuple) => add(&tuple.fields, &path, offset, sizes),
             }
         }
     }
     let mut sizes = Vec::new();
-    kernel.params().iter().zip(0..).for_each(|(&param, at)| add(kernel.ty(param), vec![at], &mut sizes));
+    add(params, &[], 0, &mut sizes);
     sizes.sort_by_key(|size| size.axis.is_none());
     sizes.truncate(Twins::MOST);
     let extents = sizes.iter().filter(|size| size.axis.is_some()).count();
@@ -171,6 +187,13 @@ impl Rewrite for Merge {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn extents_are_numbered_before_integers() {
+        let view = |rank| Type::from(crate::ViewType::new(Scalar::F32.into(), vec![None; rank]));
+        let params = [Scalar::I64.into(), Type::tuple(vec![Scalar::U8.into(), view(2)]), view(1)];
+        assert_eq!(Twins::offsets(&params), (vec![24, 32, 64, 0], 3));
+    }
 
     #[test]
     fn twins_are_only_ever_lost() {

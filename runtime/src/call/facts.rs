@@ -32,13 +32,11 @@ struct Place {
 
 impl Views {
     pub fn of(params: &[Type]) -> Self {
-        let mut views = Self { twins: Twins::ALL.0.into(), ..Self::default() };
+        let (sizes, extents) = Twins::offsets(params);
+        let mut views = Self { sizes, extents, twins: Twins::ALL.0.into(), ..Self::default() };
         for (param, (ty, offset)) in params.iter().zip(Layout::of_types(params).offsets).enumerate() {
             views.add(param, ty, offset);
         }
-        let extents = views.places.iter().flat_map(|view| (1..=view.rank).map(|axis| view.offset + 8 * axis));
-        views.extents = extents.clone().count();
-        views.sizes = extents.chain(views.integers.iter().copied()).take(Twins::MOST).collect();
         views
     }
 
