@@ -19,6 +19,13 @@ pub fn to_integer(ty: Scalar, bits: u64) -> i128 {
     if ty.is_signed() { (bits as i64).into() } else { bits.into() }
 }
 
+/// The values that a counted loop's counter takes, unless there are more than `most`.
+pub fn few_counters(start: i128, stop: i128, step: i128, most: usize) -> Option<Vec<i64>> {
+    let all = (0..).map(|trip| start + trip * step).take_while(|&counter| (stop - counter) * step.signum() > 0);
+    let counters: Vec<_> = all.take(most + 1).map(|counter| counter as i64).collect();
+    (counters.len() <= most).then_some(counters)
+}
+
 /// The value of a float, exactly.
 #[inline]
 pub fn to_float(ty: Scalar, bits: u64) -> f64 {

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use gridlet_ir::{Block, Op, Type};
+use gridlet_ir::{Block, Op, Type, scalar};
 use gridlet_syntax::ast::{ExprId, StmtId, StmtKind};
 
 use super::Lowerer;
@@ -77,7 +77,7 @@ impl<'a> Lowerer<'a> {
         }
         let range = self.ast.exprs[lp.iterable].range;
         let sequence = iterable.and_then(|value| self.at(range, |this| this.recover(|this| this.sequence(&value))));
-        let counters = sequence.as_ref().and_then(few_counters).filter(|_| !self.file.prelude);
+        let counters = sequence.as_ref().and_then(few_items).filter(|_| !self.file.prelude);
         match (sequence, counters) {
             (Some(Sequence::Unrolled(items)), _) => self.unrolled_loop(lp, &items),
             (_, Some(counters)) if self.vars.unrolled.contains(id) => self.unrolled_loop(lp, &counters),
@@ -234,10 +234,9 @@ impl<'a> Lowerer<'a> {
 }
 
 /// The items of a constant `range` that is short enough to unroll.
-fn few_counters(sequence: &Sequence) -> Option<Vec<Val>> {
+fn few_items(sequence: &Sequence) -> Option<Vec<Val>> {
     let Sequence::Range([start, stop, step]) = sequence else { return None };
-    let (start, stop, step) = (start.as_integer()?, stop.as_integer()?, step.as_integer()?);
-    let all = (0..).map(|trip| start + trip * step).take_while(|counter| (stop - counter).signum() * step > 0);
-    let counters: Vec<_> = all.take(MOST_UNROLLED_TRIPS + 1).map(|counter| Val::int(counter as i64)).collect();
-    (counters.len() <= MOST_UNROLLED_TRIPS).then_some(counters)
+    let counters =
+        scalar::few_counters(start.as_integer()?, stop.as_integer()?, step.as_integer()?, MOST_UNROLLED_TRIPS);
+    Some(counters?.into_iter().map(Val::int).collect())
 }

@@ -44,10 +44,8 @@ impl Unroll {
 fn counters(function: &Function, value: Value, size: usize) -> Option<Vec<i64>> {
     let Op::For { start, stop, step, body } = function[value].op else { return None };
     let number = |bound| Some(scalar::to_integer(function.scalar_type(bound), function.constant(bound)?));
-    let (start, stop, step) = (number(start)?, number(stop)?, number(step)?);
-    let all = (0..).map(|trip| start + trip * step).take_while(|&counter| (stop - counter) * step.signum() > 0);
-    let counters: Vec<_> = all.take(MAX_TRIPS + 1).map(|counter| counter as i64).collect();
-    if counters.len() > MAX_TRIPS || counters.len() * size > MAX_SIZE {
+    let counters = scalar::few_counters(number(start)?, number(stop)?, number(step)?, MAX_TRIPS)?;
+    if counters.len() * size > MAX_SIZE {
         return None;
     }
     // A copy of an `Alloc` would take more local memory than the limits have allowed for.
