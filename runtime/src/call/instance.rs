@@ -162,19 +162,21 @@ impl Instance {
             return work();
         }
         let likely = self.likely_variants();
-        if self.context.supplier.is_debug_build() && self.context.device.is_gpu() {
-            // A breakpoint whose kernel is not loaded slides to a later line, where its condition draws a complaint.
-            self.keep_to(&likely);
-            let named = likely.iter().filter(|variant| matches!(variant, Variant::Kernel(..)));
-            named.for_each(|variant| drop(self.code(variant)));
-        }
+        let gpu = self.context.device.backend().as_cuda();
+        // A breakpoint whose kernel is not loaded slides to a later line, where its condition draws a complaint.
+        let loads_first = gpu.is_some() && self.context.supplier.is_debug_build();
         // A guess at a lone kernel may be wrong, and gains nothing unless the work must first wait for the context.
-        if likely.len() < 2 && self.context.device.backend().as_cuda().is_none_or(|gpu| gpu.is_open()) {
+        let guesses = || likely.len() > 1 || gpu.is_some_and(|gpu| !gpu.is_open());
+        if !loads_first && !guesses() {
             return work();
         }
         self.keep_to(&likely);
         // A failure is met again, and reported, if the kernel is launched.
-        parallel::meanwhile(&likely, |variant| drop(self.code(variant)), work)
+        let load = |variant: &Variant| drop(self.code(variant));
+        if loads_first {
+            likely.iter().filter(|variant| matches!(variant, Variant::Kernel(..))).for_each(load);
+        }
+        if guesses() { parallel::meanwhile(&likely, load, work) } else { work() }
     }
 
     /// Makes launches use these variants, and not compile others for twins that these do without.

@@ -159,13 +159,13 @@ impl Executable for Function {
 impl Function {
     #[cold]
     fn explain(&self, error: DriverError, geometry: &Geometry) -> Error {
-        let (threads, shared) = (geometry.threads_per_block() as i32, geometry.shared_bytes as usize);
-        // SAFETY: the function is loaded.
-        let each = unsafe { result::occupancy::max_active_block_per_multiprocessor(self.function, threads, shared) };
-        let resident = each.map_or(u64::MAX, |each| each as u64 * self.processors);
+        // The driver has more than one code for this.
+        if self.cooperative.is_some()
+            && let Some(resident) = self.resident_blocks(geometry).filter(|&resident| geometry.blocks() > resident)
+        {
+            return geometry.too_many_to_sync(resident);
+        }
         match error.0 {
-            // The driver has more than one code for this.
-            _ if self.cooperative.is_some() && geometry.blocks() > resident => geometry.too_many_to_sync(resident),
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
                 // Every thread that could be resident gets its stack, whose size a recursive kernel may have raised.
                 let stack = self.module.context.get_limit(sys::CUlimit::CU_LIMIT_STACK_SIZE).unwrap_or(0) as u64;
@@ -174,5 +174,13 @@ impl Function {
             }
             _ => failed("launch a kernel")(error),
         }
+    }
+
+    /// How many blocks of this size can run at once.
+    fn resident_blocks(&self, geometry: &Geometry) -> Option<u64> {
+        let (threads, shared) = (geometry.threads_per_block() as i32, geometry.shared_bytes as usize);
+        // SAFETY: the function is loaded.
+        let each = unsafe { result::occupancy::max_active_block_per_multiprocessor(self.function, threads, shared) };
+        Some(each.ok()? as u64 * self.processors)
     }
 }
