@@ -18,11 +18,12 @@ impl Typer {
     /// What `name` means in `file` where no variable has it. From a top-level statement `at`, that is its last
     /// definition before there.
     pub fn resolve(&mut self, file: &Arc<File>, name: &str, at: Option<StmtId>) -> Typed<Option<Val>> {
+        // These come first, since a search of the file's names would parse all that it imports with `*`.
+        if let Some(intrinsic) = file.prelude.then(|| Intrinsic::named(name)).flatten() {
+            return Ok(Some(Val::of_type(Ty::Intrinsic(intrinsic))));
+        }
         if let Some(value) = self.global(file, name, at)? {
             return Ok(Some(value));
-        }
-        if let Some(intrinsic) = Intrinsic::named(name).filter(|_| file.prelude) {
-            return Ok(Some(Val::of_type(Ty::Intrinsic(intrinsic))));
         }
         match self.prelude_member("builtins", name)? {
             // Order does not matter to a name that has no other meaning.

@@ -29,11 +29,7 @@ fn from_folder() -> Option<Vec<(&'static str, &'static str)>> {
 }
 
 static SOURCES: LazyLock<Sources> = LazyLock::new(|| {
-    let source = |&(module, text): &(&str, &str)| {
-        let mut source = SourceFile::new(format!("<{module}>"), None, text);
-        source.prelude = true;
-        Arc::new(source)
-    };
+    let source = |&(module, text): &(&str, &'static str)| Arc::new(SourceFile::of_prelude(format!("<{module}>"), text));
     MODULES.iter().map(source).collect()
 });
 

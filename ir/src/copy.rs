@@ -44,7 +44,8 @@ pub struct Copier<'a> {
 
 impl<'a> Copier<'a> {
     pub fn new(source: &'a Function) -> Self {
-        let (values, blocks, slots) = Default::default();
+        let (mut values, blocks, slots) = (SecondaryMap::new(), SecondaryMap::new(), SecondaryMap::new());
+        values.resize(source.nodes.len());
         Self { source, values, blocks, slots, call: None, origins: HashMap::new(), returns: None }
     }
 

@@ -1,8 +1,10 @@
 //! Value numbering for the builder: a node whose twin is still visible is not added again.
 
+use std::hash::BuildHasher;
+
 use cranelift_entity::SecondaryMap;
 use cranelift_entity::packed_option::PackedOption;
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::{Block, Builder, FunctionKind, Node, Op, ThreadOp, Type, Value};
 
@@ -13,14 +15,16 @@ pub(crate) struct Placement {
     /// Each block's position among the open blocks, when it was last open.
     depths: SecondaryMap<Block, u32>,
     /// `None` until values are shared.
-    twins: Option<HashMap<(Op, Type), Value>>,
+    hasher: Option<DefaultHashBuilder>,
+    /// The latest node with each operation and type, by the hash of those, which saves keeping a copy of them.
+    twins: HashTable<(u64, Value)>,
 }
 
 impl Builder {
     /// From now on, a pure node or a check that repeats a visible one gives that one, and constants go to the
     /// function's outermost block. Each keeps the origin of its first use, so this is not for debug builds.
     pub fn share_values(&mut self) {
-        self.placement.twins.get_or_insert_default();
+        self.placement.hasher.get_or_insert_default();
     }
 
     /// The position among the [`Self::open_blocks`] of the block that holds `value`, if a new node may use it.
@@ -57,8 +61,9 @@ impl Builder {
 
     pub(crate) fn place(&mut self, op: Op, ty: Type) -> Value {
         let repeatable = op.is_pure() || matches!(op, Op::Index { .. } | Op::Check { .. });
-        let key = (repeatable && self.placement.twins.is_some()).then(|| (op.clone(), ty.clone()));
-        let twin = key.as_ref().zip(self.placement.twins.as_ref()).and_then(|(key, twins)| twins.get(key).copied());
+        let hash = self.placement.hasher.as_ref().filter(|_| repeatable).map(|hasher| hasher.hash_one((&op, &ty)));
+        let is_same = |&(_, earlier): &(u64, Value)| self[earlier].op == op && self[earlier].ty == ty;
+        let twin = hash.and_then(|hash| self.placement.twins.find(hash, is_same)).map(|&(_, twin)| twin);
         if let Some(twin) = twin.filter(|&twin| self.depth_of(twin).is_some()) {
             return twin;
         }
@@ -68,11 +73,12 @@ impl Builder {
             Op::Thread(ThreadOp::Register(_)) => self.header.kind != FunctionKind::Host,
             _ => false,
         };
-        let block = if constant && key.is_some() { self.body } else { self.current_block() };
+        let block = if constant && hash.is_some() { self.body } else { self.current_block() };
         let value = self.function.nodes.push(Node { op, ty, origin: self.origin.clone() });
         self.append(block, value);
-        if let Some((key, twins)) = key.zip(self.placement.twins.as_mut()) {
-            twins.insert(key, value);
+        if let Some(hash) = hash {
+            let entry = self.placement.twins.entry(hash, |&(_, earlier)| Some(earlier) == twin, |&(hash, _)| hash);
+            entry.insert((hash, value));
         }
         value
     }

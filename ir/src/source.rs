@@ -1,7 +1,8 @@
 //! Source files, places in them, and the origins that nodes carry.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use serde::{Deserialize, Serialize};
@@ -22,8 +23,9 @@ pub struct SourceFile {
     pub path: Option<PathBuf>,
     /// Whether this is part of the prelude, which backtraces and debuggers do not show.
     pub prelude: bool,
-    text: String,
-    line_starts: Vec<u32>,
+    text: Cow<'static, str>,
+    #[serde(skip)]
+    line_starts: OnceLock<Vec<u32>>,
 }
 
 /// A line and a column in characters, both counted from 1.
@@ -38,12 +40,13 @@ pub struct Position {
 impl SourceFile {
     /// A file that is not part of the prelude.
     pub fn new(name: impl Into<String>, path: Option<PathBuf>, text: impl Into<String>) -> Self {
-        let text = text.into();
-        let bytes = text.as_bytes();
-        let first = if text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
-        let ends = text.match_indices(['\n', '\r']).map(|(at, _)| at).filter(|&at| !bytes[at..].starts_with(b"\r\n"));
-        let line_starts = [first].into_iter().chain(ends.map(|at| at + 1)).map(|at| at as u32).collect();
-        Self { name: name.into(), path, prelude: false, text, line_starts }
+        let text = Cow::Owned(text.into());
+        Self { name: name.into(), path, prelude: false, text, line_starts: OnceLock::new() }
+    }
+
+    /// A file of the prelude.
+    pub fn of_prelude(name: String, text: &'static str) -> Self {
+        Self { name, path: None, prelude: true, text: text.into(), line_starts: OnceLock::new() }
     }
 
     /// All of its text.
@@ -53,15 +56,25 @@ impl SourceFile {
 
     /// Where a byte offset lies.
     pub fn position(&self, offset: u32) -> Position {
-        let line = self.line_starts.partition_point(|&start| start <= offset).max(1);
-        let before = self.text.get(self.line_starts[line - 1] as usize..offset as usize).unwrap_or("");
+        let line = self.line_starts().partition_point(|&start| start <= offset).max(1);
+        let before = self.text.get(self.line_starts()[line - 1] as usize..offset as usize).unwrap_or("");
         Position { line: line as u32, column: before.chars().count() as u32 + 1 }
     }
 
     /// The bytes of a line, counted from 1, with its line ending.
     pub fn line_range(&self, line: u32) -> Option<std::ops::Range<usize>> {
-        let start = *self.line_starts.get((line as usize).checked_sub(1)?)? as usize;
-        Some(start..self.line_starts.get(line as usize).map_or(self.text.len(), |&end| end as usize))
+        let start = *self.line_starts().get((line as usize).checked_sub(1)?)? as usize;
+        Some(start..self.line_starts().get(line as usize).map_or(self.text.len(), |&end| end as usize))
+    }
+
+    /// Found on first use, since most files are never asked for a line.
+    fn line_starts(&self) -> &[u32] {
+        self.line_starts.get_or_init(|| {
+            let first = if self.text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
+            let breaks = self.text.match_indices(['\n', '\r']).map(|(at, _)| at);
+            let ends = breaks.filter(|&at| !self.text.as_bytes()[at..].starts_with(b"\r\n"));
+            [first].into_iter().chain(ends.map(|at| at + 1)).map(|at| at as u32).collect()
+        })
     }
 }
 

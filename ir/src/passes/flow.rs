@@ -48,13 +48,13 @@ pub fn summarise(module: &Module, entry: FuncId) -> Summaries {
     summaries
 }
 
-/// Adds the summary of a function whose callees, but for itself, have theirs.
-pub fn summarise_one(function: &Function, id: FuncId, summaries: &mut Summaries) {
+/// Adds the summary of a function whose callees, but for itself, have theirs, and gives its graph.
+pub fn summarise_one(function: &Function, id: FuncId, summaries: &mut Summaries) -> Flow {
     let recursive = function.callees().contains(&id);
     loop {
-        let summary = Flow::of(function, summaries).summary();
-        if std::mem::replace(&mut summaries[id], summary) == summaries[id] || !recursive {
-            return;
+        let flow = Flow::of(function, summaries);
+        if std::mem::replace(&mut summaries[id], flow.summary()) == summaries[id] || !recursive {
+            return flow;
         }
     }
 }
@@ -90,6 +90,7 @@ pub struct Flow {
 impl Flow {
     pub fn of(function: &Function, summaries: &Summaries) -> Self {
         let mut flow = Self::default();
+        flow.values.resize(function.nodes.len());
         for &param in function.params() {
             flow.values[param] = flow.fresh(function.ty(param));
         }
@@ -98,9 +99,11 @@ impl Flow {
         for (slot, data) in &function.slots {
             flow.slots[slot] = flow.fresh(&data.ty);
         }
-        function.walk(function.body, &mut |value, _| {
+        function.walk(function.body, &mut |value, node| {
             flow.note_uses(function, summaries, value);
-            flow.values[value] = flow.sources_of(function, summaries, value);
+            if node.ty.as_scalar().is_none() {
+                flow.values[value] = flow.sources_of(function, summaries, value);
+            }
         });
         flow
     }

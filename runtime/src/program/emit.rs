@@ -149,10 +149,6 @@ fn all_variants(prepared: &Prepared) -> Vec<Variant> {
 
 /// No fault points into the prelude, so its files keep only their numbers.
 fn without_prelude(sources: &Sources) -> Sources {
-    let emptied = |file: &SourceFile| {
-        let mut empty = SourceFile::new(&file.name, None, "");
-        empty.prelude = true;
-        Arc::new(empty)
-    };
+    let emptied = |file: &SourceFile| Arc::new(SourceFile::of_prelude(file.name.clone(), ""));
     sources.values().map(|file| if file.prelude { emptied(file) } else { file.clone() }).collect()
 }

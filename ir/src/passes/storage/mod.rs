@@ -8,15 +8,15 @@ mod copies;
 mod parts;
 mod plan;
 
-use super::flow::{self, Flow, Memory};
+use super::flow::{self, Memory, Summaries};
 use crate::{Diagnostic, FuncId, FunctionKind, Module};
 
 pub fn copy_escaping_locals(module: &mut Module, entry: FuncId) -> Result<(), Vec<Diagnostic>> {
-    let summaries = flow::summarise(module, entry);
-    let mut errors = Vec::new();
+    let (mut summaries, mut errors) = (Summaries::new(), Vec::new());
     for id in module.reachable(entry) {
         let function = &module[id];
-        let plan = plan::plan(module, id, &Flow::of(function, &summaries), &summaries, &mut errors);
+        let flow = flow::summarise_one(function, id, &mut summaries);
+        let plan = plan::plan(module, id, &flow, &summaries, &mut errors);
         if errors.is_empty() && plan.has_work {
             let returns = |callee: FuncId| match module[callee].header.kind {
                 FunctionKind::Device => &summaries[callee].returns[..],
