@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cranelift_entity::EntitySet;
-use gridlet_ir::{Builder, FuncId, Function, FunctionKind, Header, Op, Origin, Scope};
+use gridlet_ir::{Builder, FuncId, Function, FunctionKind, Header, Op, Origin, Scope, passes};
 use gridlet_syntax::ast::{self, ExprId};
 
 use super::variables::Variables;
@@ -63,6 +63,9 @@ pub fn function(typer: &mut Typer, file: &Arc<File>, key: &Key, id: FuncId) -> T
         lowerer.vars.unrolled = unrolled;
         let result = lowerer.body(key, syntax);
         let Lowerer { b, vars, mut errors, .. } = lowerer;
+        if typer.is_exhausted() && !errors.errors.is_empty() {
+            return Err(errors);
+        }
         let outcome = vars.webs.finish();
         (findings, checked, unrolled) = (outcome.findings, vars.checked, vars.unrolled);
         if unrolled.iter().count() > unrolls && !typer.is_exhausted() {
@@ -99,7 +102,9 @@ pub fn function(typer: &mut Typer, file: &Arc<File>, key: &Key, id: FuncId) -> T
         let mut function = b.finish();
         function.result = result.ty.to_ir();
         if file.prelude {
-            drop_unread_slots(&mut function);
+            // Most of it has only computed constants, and would be copied into each caller and each of theirs. A store
+            // to a variable that nobody can see would also count as a use of an array that could be fused.
+            passes::remove_dead_code(&mut function);
         }
         return Ok((function, result));
     }
@@ -123,16 +128,6 @@ fn explain(Conflict { first, second }: &Conflict, variable: Option<&str>, functi
         _ => error,
     }
     .into()
-}
-
-/// The prelude's variables are invisible, and a store to one would count as a use of an array that could be fused.
-fn drop_unread_slots(function: &mut Function) {
-    let mut read = EntitySet::new();
-    read.extend(function.nodes.values().filter_map(|node| if let Op::Get(slot) = node.op { Some(slot) } else { None }));
-    let Function { blocks, nodes, .. } = function;
-    for block in blocks.values_mut() {
-        block.body.retain(|&value| !matches!(nodes[value].op, Op::Set(slot, _) if !read.contains(slot)));
-    }
 }
 
 impl Lowerer<'_> {
