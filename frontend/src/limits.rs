@@ -22,7 +22,10 @@ pub const MAX_STRING_BYTES: usize = 1 << 16;
 pub const MAX_PASSES: usize = 64;
 
 /// Expressions typed and operations made for one entry point, with loops over tuples unrolled.
-pub const MAX_WORK: usize = 4_000_000;
+pub const MAX_WORK: usize = 2_000_000;
 
 /// How many items of a list may be searched, copied or compared for one step of that work.
 pub const SCANS_PER_STEP: usize = 32;
+
+/// How many operations may be checked for one step. Those of a function are checked for each entry that reaches it.
+pub const CHECKS_PER_STEP: usize = 8;

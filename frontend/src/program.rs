@@ -10,6 +10,7 @@ use crate::annotation::Annotation;
 use crate::error::{Stop, Typed, counted};
 use crate::file::File;
 use crate::function::Role;
+use crate::limits::CHECKS_PER_STEP;
 use crate::load::{self, Files, Loaded, Options};
 use crate::lower::{Context, Lowerer};
 use crate::prelude;
@@ -42,6 +43,13 @@ pub struct ParamInfo {
 pub struct Instance {
     pub module: Module,
     pub entry: FuncId,
+}
+
+impl Instance {
+    fn extract(all: &Module, entry: FuncId) -> Self {
+        let (module, entry) = all.extract(entry);
+        Self { module, entry }
+    }
 }
 
 impl Program {
@@ -78,12 +86,12 @@ impl Program {
     pub fn instantiate(&self, name: &str, args: &[ArgType]) -> Result<Instance, Diagnostics> {
         self.typing(|typer| {
             let entry = Entry::find(typer, name)?;
-            let (instance, result) = entry.instantiate(typer, args)?;
+            let (id, result) = entry.instantiate(typer, args)?;
             if !result.reaches_host() {
                 let message = format!("`{name}` returns `{result}`, which cannot be given to the host");
                 return Err(Stop::at(entry.span(), message).hint("return numbers and arrays, and `print` text"));
             }
-            Ok(instance)
+            Ok(Instance::extract(&typer.module, id))
         })
     }
 
@@ -111,10 +119,11 @@ impl Program {
         })
     }
 
-    /// Evaluates the top level of each file, and types `main` and each function that has a full signature.
-    pub fn check(&self) -> Result<Vec<Instance>, Diagnostics> {
-        self.typing(|typer| {
-            let (mut instances, mut all) = (Vec::new(), Stop::default());
+    /// Evaluates the top level of each file, and types `main` and each function that has a full signature. Each
+    /// gets its own copy of all that it reaches, so they are made one at a time.
+    pub fn check(&self) -> Result<impl Iterator<Item = Instance> + use<>, Diagnostics> {
+        let (module, entries) = self.typing(|typer| {
+            let (mut entries, mut all) = (Vec::new(), Stop::default());
             for file in &self.loaded.files {
                 let mut globals: Vec<_> =
                     file.globals.iter().map(|(name, stmts)| (stmts[stmts.len() - 1], name)).collect();
@@ -126,14 +135,15 @@ impl Program {
                         Some(value) => check_function(typer, value, is_main),
                         None => Ok(Vec::new()),
                     });
-                    checked.map_or_else(|stop| all.absorb(stop), |checked| instances.extend(checked));
+                    checked.map_or_else(|stop| all.absorb(stop), |checked| entries.extend(checked));
                     if all.is_full() || typer.is_exhausted() && !all.errors.is_empty() {
                         return Err(all);
                     }
                 }
             }
-            if all.errors.is_empty() { Ok(instances) } else { Err(all) }
-        })
+            if all.errors.is_empty() { Ok((std::mem::take(&mut typer.module), entries)) } else { Err(all) }
+        })?;
+        Ok(entries.into_iter().map(move |entry| Instance::extract(&module, entry)))
     }
 
     pub(crate) fn file(&self, id: FileId) -> Typed<Arc<File>> {
@@ -158,14 +168,18 @@ impl Program {
     }
 }
 
-fn check_function(typer: &mut Typer, function: Val, is_main: bool) -> Typed<Vec<Instance>> {
+fn check_function(typer: &mut Typer, function: Val, is_main: bool) -> Typed<Vec<FuncId>> {
     let Some(entry) = Entry::of(typer, function)? else { return Ok(Vec::new()) };
     // A plain function that uses `cuda.threadIdx` cannot be array code, and one that allocates cannot be a thread's.
     let mut typed = Vec::new();
     for args in entry.signatures(typer)? {
         let in_thread = |typer: &mut Typer| typer.instance(entry.key(&args, Context::Thread), entry.span()).is_ok();
         match entry.instantiate(typer, &args) {
-            Ok((instance, _)) => typed.push(instance),
+            Ok((id, _)) => {
+                let nodes: usize = typer.module.reachable(id).iter().map(|&id| typer.module[id].nodes.len()).sum();
+                typer.spend(nodes / CHECKS_PER_STEP, entry.span())?;
+                typed.push(id);
+            }
             Err(_) if !is_main && !entry.is_kernel && in_thread(typer) => {}
             Err(stop) => return Err(stop),
         }
@@ -211,7 +225,7 @@ impl Entry {
     }
 
     /// Also gives the type of the result.
-    fn instantiate(&self, typer: &mut Typer, args: &[ArgType]) -> Typed<(Instance, Ty)> {
+    fn instantiate(&self, typer: &mut Typer, args: &[ArgType]) -> Typed<(FuncId, Ty)> {
         let function = self.syntax();
         if args.len() != function.params.len() {
             let (name, takes) = (&function.name.text, counted(function.params.len(), "argument", "arguments"));
@@ -219,8 +233,7 @@ impl Entry {
         }
         let key = self.key(args, if self.is_kernel { Context::Kernel } else { Context::Host });
         let instance = typer.instance(key, self.span())?;
-        let (module, entry) = typer.module.extract(instance.id);
-        Ok((Instance { module, entry }, instance.result.ty))
+        Ok((instance.id, instance.result.ty))
     }
 
     fn signatures(&self, typer: &mut Typer) -> Typed<Vec<Vec<ArgType>>> {

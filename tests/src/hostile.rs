@@ -16,14 +16,17 @@ enum Expect {
 
 pub fn trials() -> Vec<Trial> {
     let all = within_the_limits().into_iter().chain(past_the_limits());
-    all.map(|(name, source, expect)| trial(format!("hostile::{name}"), Needs::Nothing, move || run(&source, expect)))
-        .collect()
+    let all = all.map(|case| (case, "run p.grid --device cpu")).chain([(many_entries(), "check p.grid")]);
+    all.map(|((name, source, expect), arguments)| {
+        trial(format!("hostile::{name}"), Needs::Nothing, move || run(&source, arguments, expect))
+    })
+    .collect()
 }
 
-fn run(source: &str, expect: Expect) -> Outcome {
+fn run(source: &str, arguments: &str, expect: Expect) -> Outcome {
     let folder = Folder::with("p.grid", source)?;
     let mut command = folder.command("sh");
-    command.arg("-c").arg(format!("{LIMITS} && exec \"$0\" run p.grid --device cpu")).arg(built("gridlet"));
+    command.arg("-c").arg(format!("{LIMITS} && exec \"$0\" {arguments}")).arg(built("gridlet"));
     let ran = Ran::of(&mut command)?;
     match expect {
         Expect::Prints(line) => assert_eq!(ran.output()?.trim_end(), line),
@@ -116,6 +119,11 @@ fn past_the_limits() -> Vec<(&'static str, String, Expect)> {
         ("oversized_file", "#".repeat(17 << 20), refused("16 MiB")),
         ("endless_assignment", main(&format!(" {}1", "x=".repeat(3_000_000))), refused("tokens")),
         ("long_assignment", main(&format!(" {}1", "x=".repeat(300_000))), refused("steps")),
+        (
+            "many_array_statements",
+            main(&format!(" a = np.ones(2)\n{}", " a = a + a\n".repeat(300_000))),
+            refused("steps"),
+        ),
         ("deep_brackets", main(&" (".repeat(1_000_000)), refused("limit")),
         ("endless_sum", main(&format!(" {}1", "1+".repeat(1_000_000))), refused("limit")),
         ("doubling_tuples", doubled("(1,)", " + "), refused("tuple")),
@@ -161,4 +169,11 @@ fn past_the_limits() -> Vec<(&'static str, String, Expect)> {
         ("long_name", main(&format!(" {}", "a".repeat(200_000))), refused("aaaa")),
         ("many_errors", main(&lines(10_000, |n| format!(" v{n} = unknown_{n}"))), refused("unknown_1")),
     ]
+}
+
+/// Each entry point is checked with all that it reaches.
+fn many_entries() -> (&'static str, String, Expect) {
+    let shared = format!("def g(x):\n{} return x\n", " x = x * 3 + 1\n".repeat(10_000));
+    let entries = lines(10_000, |n| format!("def f{n}(x: int): return g(x)"));
+    ("many_entries", shared + &entries, Expect::Refused("steps"))
 }
