@@ -124,11 +124,15 @@ impl Stream {
     #[inline]
     pub(crate) fn claim(&self, buffer: &Arc<Buffer>, access: Access) -> Result<()> {
         if buffer.device != self.device {
-            let (home, here) = (&buffer.device, &self.device);
-            return Err(Error::Argument(format!("an array on {home:?} cannot be used on another device, {here:?}")));
+            return Err(wrong_device(&buffer.device, &self.device));
         }
-        let recorded = self.recording(|recording| recording.hold(buffer, access));
-        recorded.unwrap_or_else(|| buffer.users.claim(self.queue(), access))
+        if self.is_recording() { self.hold(buffer, access) } else { buffer.users.claim(self.queue(), access) }
+    }
+
+    /// It is apart so that [`Stream::claim`] is small enough to inline.
+    #[cold]
+    fn hold(&self, buffer: &Arc<Buffer>, access: Access) -> Result<()> {
+        self.recording(|recording| recording.hold(buffer, access)).unwrap_or(Ok(()))
     }
 
     pub(crate) fn allocate(&self, size: u64) -> Result<Arc<Buffer>> {
@@ -216,6 +220,11 @@ impl Stream {
         }
         self.recording(|recording| recording.push(command)).unwrap_or(Ok(()))
     }
+}
+
+#[cold]
+fn wrong_device(home: &Device, here: &Device) -> Error {
+    Error::Argument(format!("an array on {home:?} cannot be used on another device, {here:?}"))
 }
 
 fn holds(buffer: &Buffer, address: u64, size: u64) -> bool {

@@ -28,8 +28,14 @@ impl Twins {
         ((self.0 >> (4 * position) & 15) as usize).checked_sub(1).unwrap_or(position)
     }
 
-    /// Those of the twins that are equal in `sizes` too, of which so many are `extents`.
+    /// Whether each of the twins is equal in `size`, which gives the size at a position.
     #[inline]
+    pub fn hold(self, size: impl Fn(usize) -> u64) -> bool {
+        let end = (u64::BITS - self.0.leading_zeros()).div_ceil(4) as usize;
+        (1..end).all(|position| size(position) == size(self.first(position)))
+    }
+
+    /// Those of the twins that are equal in `sizes` too, of which so many are `extents`.
     pub fn kept<T: PartialEq>(self, sizes: &[T], extents: usize) -> Self {
         let twin = |position: usize| {
             let first = self.first(position);
@@ -203,6 +209,8 @@ mod tests {
         let oblong = square.kept(&[2, 9, 9, 2, 9, 9], 4);
         assert_eq!(firsts(oblong), [0, 1, 1, 0, 4, 5]);
         assert_eq!(oblong.kept(&[7; 6], 4), oblong);
+        assert!(oblong.hold(|at| [1, 5, 5, 1][at]) && !oblong.hold(|at| [1, 5, 5, 2][at]));
+        assert!(!Twins::ALL.hold(|at| u64::from(at == 15)) && Twins::default().hold(|at| at as u64));
         assert_eq!(firsts(Twins::ALL.kept(&[2, 9, 9, 2, 9, 2], 4)), [0, 1, 1, 0, 1, 0]);
         assert!(square.include(oblong) && !oblong.include(square) && oblong.include(Twins::default()));
         assert_eq!(Twins::ALL.kept(&[5; 40], 40), Twins::ALL);

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::array::{ArrayBase, Exclusive, Owned, Shared, Storage, check_rank};
 use crate::item::inner_shape;
 use crate::memory::Buffer;
-use crate::{Item, Result, Stream};
+use crate::{Device, Item, Result, Stream};
 
 /// A value that can be passed to a kernel or a function.
 ///
@@ -45,7 +45,9 @@ pub trait Arguments: Argument {}
 
 /// Arguments as the words that [`gridlet_ir::eval::Packing`] takes.
 pub struct Flat<'a> {
-    stream: &'a Stream,
+    device: &'a Device,
+    /// Where copies are made, if not on the thread's own stream.
+    stream: Option<&'a Stream>,
     pub(crate) words: SmallVec<[u64; 128]>,
     pub(crate) views: SmallVec<[Lent<'a>; 24]>,
     /// What the arguments' types depend on beyond their Rust type.
@@ -60,8 +62,8 @@ pub(crate) struct Lent<'a> {
 
 impl<'a> Flat<'a> {
     #[inline]
-    pub(crate) fn new(stream: &'a Stream) -> Self {
-        Self { stream, words: SmallVec::new(), views: SmallVec::new(), details: SmallVec::new() }
+    pub(crate) fn new(device: &'a Device, stream: Option<&'a Stream>) -> Self {
+        Self { device, stream, words: SmallVec::new(), views: SmallVec::new(), details: SmallVec::new() }
     }
 
     #[inline]
@@ -83,8 +85,9 @@ impl<'a> Flat<'a> {
 
     /// Records and Rust arrays are only handled through views, so the callee gets a copy in device memory.
     fn copy<T: Item>(&mut self, item: &T) -> Result<()> {
-        let Stream { device, lane } = self.stream;
-        let copy = device.with_lane(lane.clone(), || device.upload(std::slice::from_ref(item)))?.pick(0, 0)?;
+        let upload = || self.device.upload(std::slice::from_ref(item));
+        let copy = self.stream.map_or_else(upload, |stream| self.device.with_lane(stream.lane.clone(), upload));
+        let copy = copy?.pick(0, 0)?;
         self.words.extend(copy.region()?.window.words());
         self.views.push(Lent { buffer: Cow::Owned(copy.storage.0), writable: true });
         Ok(())

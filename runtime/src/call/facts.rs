@@ -28,12 +28,16 @@ struct Place {
     rank: usize,
     element_size: u64,
     soa: bool,
+    unit_stride: u64,
+    /// Its bit of [`Facts::unit_strides`], or 0 if it has none.
+    bit: u64,
 }
 
 impl Views {
     pub fn of(params: &[Type]) -> Self {
         let (sizes, extents) = Twins::offsets(params);
-        let mut views = Self { sizes, extents, twins: Twins::ALL.0.into(), ..Self::default() };
+        let twins = Twins::ALL.kept(&vec![(); sizes.len()], extents).0.into();
+        let mut views = Self { sizes, extents, twins, ..Self::default() };
         for (param, (ty, offset)) in params.iter().zip(Layout::of_types(params).offsets).enumerate() {
             views.add(param, ty, offset);
         }
@@ -46,7 +50,9 @@ impl Views {
             Type::Scalar(_) => {}
             Type::View(view) => {
                 let (rank, element_size, soa) = (view.rank(), view.element.size(), view.soa);
-                self.places.push(Place { param, offset: offset as usize, rank, element_size, soa });
+                let (offset, unit_stride) = (offset as usize, view.unit_stride());
+                let bit = if rank > 0 && self.places.len() < 64 { 1 << self.places.len() } else { 0 };
+                self.places.push(Place { param, offset, rank, element_size, soa, unit_stride, bit });
             }
             Type::Tuple(tuple) => {
                 let fields = tuple.fields.iter().zip(Layout::of_types(&tuple.fields).offsets);
@@ -69,46 +75,63 @@ impl Views {
     #[inline]
     pub fn facts(&self, params: &[u8], narrow_grid: bool, allocation: impl Fn(usize) -> usize) -> Facts {
         let word_at = |&offset: &usize| u64::from_le_bytes(params[offset..].as_chunks().0[0]);
-        let (mut sizes, before) = ([0; Twins::MOST], Twins(self.twins.load(Relaxed)));
-        sizes.iter_mut().zip(&self.sizes).for_each(|(size, offset)| *size = word_at(offset));
-        let twins = before.kept(&sizes[..self.sizes.len()], self.extents);
-        if twins != before {
+        let mut twins = Twins(self.twins.load(Relaxed));
+        if !twins.hold(|position| word_at(&self.sizes[position])) {
+            twins = twins.kept(&self.sizes.iter().map(word_at).collect::<Vec<_>>(), self.extents);
             self.expect(twins);
         }
-        let mut facts = Facts {
-            unit_strides: 0,
-            narrow_extents: narrow_grid,
-            narrow_offsets: true,
-            narrow_integers: self.integers.iter().all(|offset| word_at(offset) <= Facts::NARROW),
-            disjoint: true,
-            twins,
-        };
-        let mut seen = [0; 4];
-        for (index, view) in self.places.iter().enumerate() {
-            let (words, _) = params[view.offset..].as_chunks::<8>();
-            let word = |at: usize| u64::from_le_bytes(words[at]);
-            let mut span = view.element_size;
-            for axis in 1..=view.rank {
-                let (extent, stride) = (word(axis), word(view.rank + axis) as i64);
-                facts.narrow_extents &= extent <= Facts::NARROW;
-                span = span.saturating_add(extent.saturating_sub(1).saturating_mul(stride.unsigned_abs()));
-            }
-            if view.soa {
-                span = word(2 * view.rank + 1).saturating_mul(view.element_size);
-            }
-            facts.narrow_offsets &= span < 1 << 31;
-            if view.rank > 0 && index < 64 && word(2 * view.rank) == if view.soa { 1 } else { view.element_size } {
-                facts.unit_strides |= 1 << index;
-            }
-            // A bit for each allocation's hash saves comparing most pairs.
-            let own = allocation(index);
-            let hash = own.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
-            let (seen, bit) = (&mut seen[hash / 64], 1_u64 << (hash % 64));
-            facts.disjoint &= *seen & bit == 0 || (0..index).all(|earlier| allocation(earlier) != own);
-            *seen |= bit;
+        let (mut unit_strides, mut widest, mut longest) = (0, 0, 0);
+        for view in &self.places {
+            let words = params[view.offset..].as_chunks::<8>().0;
+            // With a constant rank, the loop over the axes is written out.
+            let (extent, span, last_stride) = match view.rank {
+                1 => view.measure(1, words),
+                2 => view.measure(2, words),
+                rank => view.measure(rank, words),
+            };
+            (widest, longest) = (extent.max(widest), span.max(longest));
+            unit_strides |= if last_stride == view.unit_stride { view.bit } else { 0 };
         }
-        facts
+        Facts {
+            unit_strides,
+            narrow_extents: narrow_grid && widest <= Facts::NARROW,
+            narrow_offsets: longest < 1 << 31,
+            narrow_integers: self.integers.iter().all(|offset| word_at(offset) <= Facts::NARROW),
+            disjoint: all_differ(self.places.len(), allocation),
+            twins,
+        }
     }
+}
+
+impl Place {
+    /// The view's greatest extent, the bytes that it spans, and its last stride.
+    #[inline(always)]
+    fn measure(&self, rank: usize, words: &[[u8; 8]]) -> (u64, u64, u64) {
+        let word = |at: usize| u64::from_le_bytes(words[at]);
+        let (last_stride, mut widest, mut span) = (word(2 * rank), 0, self.element_size);
+        for axis in 0..rank {
+            let (extent, stride) = (word(1 + axis), word(1 + rank + axis) as i64);
+            widest = extent.max(widest);
+            span = span.saturating_add(extent.saturating_sub(1).saturating_mul(stride.unsigned_abs()));
+        }
+        if self.soa {
+            span = word(2 * rank + 1).saturating_mul(self.element_size);
+        }
+        (widest, span, last_stride)
+    }
+}
+
+#[inline]
+fn all_differ(count: usize, number: impl Fn(usize) -> usize) -> bool {
+    let mut seen = 0_u128;
+    (0..count).all(|index| {
+        let own = number(index);
+        // A bit for each number's hash saves comparing most pairs.
+        let bit = 1 << (own.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 57);
+        let is_new = seen & bit == 0;
+        seen |= bit;
+        is_new || (0..index).all(|earlier| number(earlier) != own)
+    })
 }
 
 /// Whether code that assumes `assumed` may run where `known` hold.

@@ -100,13 +100,13 @@ impl Callable {
 
     /// Calls with one value for each parameter that is given.
     pub fn run<'a>(&self, args: impl Iterator<Item = Option<&'a Value>>, launch: Option<Launch>) -> Result<Value> {
-        let stream = self.context.device.stream()?;
-        let mut flat = Flat::new(&stream);
+        let device = &self.context.device;
+        let mut flat = Flat::new(device, None);
         let types = args.map(|arg| arg.map_or(Ok(ArgType::Omitted), |value| value.flatten(&mut flat)));
         let instance = self.instance(types.collect::<Result<_>>()?)?;
         match launch {
-            Some(launch) => launch_kernel(instance, &stream, &launch, &flat).map(|()| Value::None),
-            None => call_function(instance, &stream, &flat),
+            Some(launch) => launch_kernel(instance, &device.stream()?, &launch, &flat).map(|()| Value::None),
+            None => call_function(instance, &flat),
         }
     }
 }
@@ -114,9 +114,15 @@ impl Callable {
 /// Packs a kernel's arguments, and finds the code for them.
 #[inline]
 fn specialise<'a>(instance: &'a Instance, narrow: bool, flat: &Flat, params: &mut Params) -> Result<&'a Arc<Code>> {
-    params.extend(std::iter::repeat_n(0, instance.packing.size() + 8));
-    let (params, lent) = (&mut params[..], &flat.views[..]);
-    instance.packing.pack_into(flat.words.iter().copied(), params);
+    let words: &[u8] = bytemuck::cast_slice(&flat.words);
+    if words.len() == instance.packing.size() {
+        // No two words share eight bytes, so each is in its place already.
+        params.extend_from_slice(words);
+    } else {
+        params.extend(std::iter::repeat_n(0, instance.packing.size() + 8));
+        instance.packing.pack_into(flat.words.iter().copied(), params);
+    }
+    let (params, lent) = (&params[..], &flat.views[..]);
     let allocation = |view: usize| Arc::as_ptr(&*lent[view].buffer) as usize;
     instance.kernel(instance.prepared.entry, |views| views.facts(params, narrow, allocation))
 }
@@ -133,9 +139,10 @@ fn launch_kernel(instance: &Instance, stream: &Stream, launch: &Launch, flat: &F
     unsafe { code.launch(stream, launch, &mut params, uses.map(|(lent, writes)| (&*lent.buffer, writes))) }
 }
 
-fn call_function(instance: &Instance, stream: &Stream, flat: &Flat) -> Result<Value> {
+fn call_function(instance: &Instance, flat: &Flat) -> Result<Value> {
     let program = instance.program.as_ref().expect("only a kernel has no array code");
-    instance.with_kernels_ahead(|| machine::call(instance, program, stream, flat))
+    // The first stream waits for the context, so it is asked for last: typing and compiling then overlap that wait.
+    instance.with_kernels_ahead(|| machine::call(instance, program, &instance.context.device.stream()?, flat))
 }
 
 /// A `@cuda.jit` kernel. It is compiled on its first launch with each list of argument types.
@@ -199,13 +206,13 @@ impl Kernel {
 
     #[inline]
     fn queue(&self, stream: &Stream, size: Launch, args: impl Arguments) -> Result<()> {
-        let mut flat = Flat::new(stream);
+        let mut flat = Flat::new(&stream.device, Some(stream));
         launch_kernel(self.0.typed(&args, &mut flat)?, stream, &size, &flat)
     }
 
     fn inspect<R>(&self, args: impl Arguments, look: impl FnOnce(&Instance, &Code) -> Result<R>) -> Result<R> {
         let stream = self.0.context.device.stream()?.immediate();
-        let mut flat = Flat::new(&stream);
+        let mut flat = Flat::new(&stream.device, Some(&stream));
         let instance = self.0.typed(&args, &mut flat)?;
         look(instance, specialise(instance, true, &flat, &mut Params::new())?)
     }
@@ -229,9 +236,8 @@ impl Function {
     ///
     /// It waits for the device only if it needs a value, or if the stream has run a kernel that can fault or print.
     pub fn call<R: Output>(&self, args: impl Arguments) -> Result<R> {
-        let stream = self.0.context.device.stream()?;
-        let mut flat = Flat::new(&stream);
-        let result = call_function(self.0.typed(&args, &mut flat)?, &stream, &flat)?;
+        let mut flat = Flat::new(&self.0.context.device, None);
+        let result = call_function(self.0.typed(&args, &mut flat)?, &flat)?;
         R::from_value(result, &|| format!("the result of `{}`", self.0.name))
     }
 
