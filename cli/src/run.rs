@@ -52,6 +52,8 @@ pub fn run(arguments: &Run) -> Result<(), Failure> {
     if arguments.time {
         note(timings::table(&module.timings()?));
     }
+    // All the work has been waited for. Exiting frees the memory, the kernels and the context at once.
+    std::mem::forget((result, values, module, device));
     Ok(())
 }
 
