@@ -1,5 +1,6 @@
 //! The `gridlet` program: a thin user of the `gridlet` crate.
 
+mod allocator;
 mod arguments;
 mod commands;
 mod debug;
