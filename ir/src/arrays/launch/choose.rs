@@ -234,8 +234,9 @@ impl Chooser<'_> {
         let most = if spans_warps { block } else { block.min(WARP.into()) };
         let lanes = match (columns, rows) {
             (true, _) => {
-                let side_by_side =
-                    row_items.next_power_of_two().min(COLUMNS / u64::from(self.choice.plan.outer.vector));
+                let side_by_side = row_items
+                    .next_power_of_two()
+                    .min(COLUMNS / u64::from(self.choice.plan.outer.vector.next_power_of_two()));
                 (block / side_by_side).min(wanted.div_ceil(4)).max(1)
             }
             (false, 1) if one_fold => most,
@@ -305,7 +306,7 @@ impl Chooser<'_> {
         // A thread that faults would leave the later tiles of a chain waiting for ever.
         let many = !self.general && rows > 1 && (rows >= 32 * processors || length <= 1024);
         if many || self.choice.problem.first_pass().faults {
-            self.unroll(if length <= 128 && !self.general { 1 } else { 4 });
+            self.unroll(self.items(0).div_ceil(WARP.into()).clamp(1, 4).next_power_of_two());
             self.choice.plan.schedule = Schedule::WarpScan;
             self.share_rows(rows, WARP.into(), rows * length);
             self.choice.grid = self.choice.groups;
@@ -393,7 +394,9 @@ impl Chooser<'_> {
     fn vector_for(&self, size: u64) -> u64 {
         let problem = &self.choice.problem;
         let indexed = |capture: &Capture| matches!(capture, Capture::View { usage: Usage::Read | Usage::Written, .. });
-        let has_index = problem.operands.iter().any(|operand| operand.address.is_none());
+        let sweeps = problem.stages.iter().filter(|stage| !stage.inner.0.is_empty());
+        let has_index =
+            sweeps.flat_map(|stage| stage.operands.clone()).any(|at| problem.operands[at].address.is_none());
         let looks_up = has_index && problem.arguments.nest.captures.iter().any(indexed);
         // Elements that are loaded one by one should be near those of the next threads.
         let widest = match self.target.gpu {
@@ -472,6 +475,10 @@ impl Chooser<'_> {
         while vector > 1 && !(axis.extent.is_multiple_of(vector) && packs(vector)) {
             vector /= 2;
         }
+        // The coordinates of a point share most of their work.
+        if self.target.gpu && axis.extent <= 4.min(most).min(CODE_BUDGET * 2 / self.cost) && problem.outer.0.len() > 1 {
+            vector = axis.extent;
+        }
         if vector > 1 || problem.first_pass().scan.is_none() {
             self.set_rows_in_item(vector);
         }
@@ -479,11 +486,11 @@ impl Chooser<'_> {
 
     fn set_rows_in_item(&mut self, vector: u64) {
         let Choice { problem, plan, .. } = &mut self.choice;
-        let (axis, aligned_to) = (problem.outer.last(), if self.target.gpu { vector } else { 1 });
-        let is_pairwise = problem.is_pairwise();
+        let (axis, aligned_to) = (problem.outer.last(), if self.target.gpu && vector != 3 { vector } else { 1 });
         for (at, access) in plan.operands.iter_mut().enumerate() {
             access.step = problem.step(at, axis, aligned_to, 0);
-            access.stays = is_pairwise && problem.stages[0].inner.0.iter().all(|axis| axis.strides[at] == 0);
+            access.stays = at < problem.stages[0].operands.end
+                && problem.stages[0].inner.0.iter().all(|axis| axis.strides[at] == 0);
         }
         plan.outer.vector = vector as u8;
     }
