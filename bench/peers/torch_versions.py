@@ -68,6 +68,38 @@ def drawdown(returns):
     return path.amax(1) - path[:, -1]
 
 
+@compiled
+def wave_step(before, now):
+    before[1:-1, 1:-1] = now[1:-1, 1:-1] + stencil(now) - before[1:-1, 1:-1]
+
+
+def wave(start):
+    before, now = start.clone(), start.clone()
+    for _ in range(20):
+        wave_step(before, now)
+        before, now = now, before
+    return now
+
+
+def sobel(a):
+    across, down = a[:, 2:] - a[:, :-2], a[2:] - a[:-2]
+    return torch.hypot(across[:-2] + 2 * across[1:-1] + across[2:], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
+
+
+def moving_average(x):
+    sums = x.cumsum(0)
+    return (sums[100:] - sums[:-100]) / 100
+
+
+def group_means(groups, x):
+    return torch.bincount(groups, x, minlength=1000) / torch.bincount(groups, minlength=1000)
+
+
+def expected_payoff(noise):
+    prices = 100 * (0.01 + 0.2 * noise).exp()
+    return torch.where(prices < 120, (prices - 100).clamp(min=0), 0).mean()
+
+
 COMPILED = {
     "saxpy": lambda x, y: y.add_(2.5 * x),
     "blend": lambda u, v: ((3 * u.to(torch.int16) + v) >> 2).to(torch.uint8),
@@ -108,6 +140,12 @@ COMPILED = {
     "channels_last": lambda images: images.permute(0, 2, 3, 1).contiguous().float() / 255,
     "cosine": lambda a, b: (a * b).sum(1) / ((a * a).sum(1) * (b * b).sum(1)).sqrt(),
     "drawdown": drawdown,
+    "rms_norm": lambda a, gain: functional.rms_norm(a, gain.shape, gain, 1e-6),
+    "directions": lambda points, centre: functional.normalize(points - centre),
+    "sobel": sobel,
+    "moving_average": moving_average,
+    "density": lambda points, samples: (-50 * ((points[:, None] - samples[None]) ** 2).sum(2)).exp().mean(1),
+    "expected_payoff": expected_payoff,
 }
 
 # Single library calls, which compiling cannot improve, and loops whose bodies are compiled.
@@ -119,6 +157,8 @@ AS_THEY_ARE = {
     "ordered": lambda x: x.sort().values,
     "heat": heat,
     "poisson": poisson,
+    "wave": wave,
+    "group_means": group_means,
 }
 
 

@@ -110,6 +110,11 @@ pub fn wide() -> Vec<Case> {
     let layer = "(uniform((n, 768), float32, 1), uniform(768, float32, 2), uniform(768, float32, 3))";
     let clusters = "(uniform((n, 8), float32, 1), uniform((16, 8), float32, 2))";
     let clouds = "(uniform((n, 3), float32, 1), uniform((1000, 3), float32, 2))";
+    let places = "(uniform(n, float64, 1), uniform(n, float64, 2), uniform(n, float64, 3), uniform(n, float64, 4))";
+    let bodies = "(uniform((n, 3), float32, 1), uniform(n, float32, 2))";
+    let logits = "(uniform((n, 1000), float32, 1), uniform(n, int32, 2, 0, 1000))";
+    let vectors = "(uniform((n, 384), float32, 1), uniform((n, 384), float32, 2))";
+    let images = "(uniform((n, 3, 224, 224), uint8, 1, 0, 256),)";
     let scattered = "(uniform(n, float32, 1), uniform(n, int32, 2, 0, n))";
     vec![
         saxpy("saxpy, odd length", TWO_FLOATS, 64 * M + 3).moves(768 * M),
@@ -150,17 +155,6 @@ pub fn wide() -> Vec<Case> {
         array("cumulative column sums", "running_column_totals", SQUARE, 7000).moves(392_000_000),
         array("2 × 2 max pooling", "max_pool", SQUARE, 10_000).moves(500_000_000),
         array("nearest of 1000 points", "nearest_distances", clouds, 100_000),
-    ]
-}
-
-/// Array code that was written after the schedules were tuned, at sizes that they were not tuned on.
-pub fn untuned() -> Vec<Case> {
-    let places = "(uniform(n, float64, 1), uniform(n, float64, 2), uniform(n, float64, 3), uniform(n, float64, 4))";
-    let bodies = "(uniform((n, 3), float32, 1), uniform(n, float32, 2))";
-    let logits = "(uniform((n, 1000), float32, 1), uniform(n, int32, 2, 0, 1000))";
-    let vectors = "(uniform((n, 384), float32, 1), uniform((n, 384), float32, 2))";
-    let images = "(uniform((n, 3, 224, 224), uint8, 1, 0, 256),)";
-    vec![
         array("Poisson solver, 50 steps", "poisson", "(uniform((n, n), float64, 1),)", 3001),
         array("a step of Life", "life_step", "(uniform((n, n), uint8, 1, 0, 2),)", 15_000).moves(450_000_000),
         array("arc distances", "arc_distance", places, 10_000_000).moves(400_000_000),
@@ -171,6 +165,25 @@ pub fn untuned() -> Vec<Case> {
         array("channels last", "channels_last", images, 600).moves(451_584_000),
         array("cosine similarity", "cosine", vectors, 150_000).moves(460_800_000),
         array("drawdown of paths", "drawdown", "(uniform((n, 252), float32, 1, -1, 1),)", 400_000).moves(403_200_000),
+    ]
+}
+
+/// Array code that was written after the schedules were tuned, at sizes that they were not tuned on.
+pub fn untuned() -> Vec<Case> {
+    let halves = "(uniform((n, 5120), float16, 1), uniform(5120, float16, 2))";
+    let points = "(uniform((n, 3), float32, 1), uniform(3, float32, 2))";
+    let groups = "(uniform(n, int32, 1, 0, 1000), uniform(n, float64, 2))";
+    let doubles = "(uniform(n, float64, 1),)";
+    let samples = "(uniform((n, 2), float32, 1), uniform((7001, 2), float32, 2))";
+    vec![
+        array("wave equation, 20 steps", "wave", SQUARE, 5000).within(1e-3),
+        array("RMS normalisation, float16", "rms_norm", halves, 20_000).moves(409_600_000).within(2e-3),
+        array("unit directions", "directions", points, 20_000_001).moves(480_000_000),
+        array("Sobel edges", "sobel", SQUARE, 7500).moves(450_000_000),
+        Case { small: 500, ..array("moving average", "moving_average", doubles, 30_000_000) }.moves(480_000_000),
+        Case { small: 30_000, ..array("means of 1000 groups", "group_means", groups, 40_000_000) }.moves(480_000_000),
+        array("kernel density", "density", samples, 30_001),
+        array("expected payoff", "expected_payoff", "(uniform(n, float32, 1, -3, 3),)", 90_000_000).moves(360_000_000),
     ]
 }
 

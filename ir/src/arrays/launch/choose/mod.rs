@@ -1,12 +1,15 @@
 //! Picks a schedule and its geometry. The constants here were measured on an H100.
 
+mod bins;
+mod items;
+
 use smallvec::SmallVec;
 
-use super::problem::{Axes, Problem, span};
+use super::problem::{Axes, Problem};
 use crate::abi::Facts;
+use crate::arrays::Pass;
 use crate::arrays::parts::leaves;
-use crate::arrays::plan::{Access, Plan, Reach, Schedule, Step, Target, Teams, WARP, WIDEST_ACCESS, Walk};
-use crate::arrays::{Capture, Pass, Usage};
+use crate::arrays::plan::{Access, Plan, Reach, Schedule, Step, Target, Teams, WARP, Walk};
 
 pub(super) const BLOCK: u64 = 256;
 const LARGEST_BLOCK: u64 = 1024;
@@ -155,7 +158,7 @@ impl Chooser<'_> {
         }
         self.pack_inner(true, true);
         let vector = self.choice.plan.inner[0].vector;
-        let unroll = if self.choice.plan.private.is_empty() && vector > 1 { 2 } else { 4 };
+        let unroll = if self.choice.plan.private.is_empty() && self.packed_length(vector.into()) > 1 { 2 } else { 4 };
         self.unroll(unroll);
         let (items, trip) = (self.items(0), self.block() * u64::from(self.choice.plan.inner[0].unroll));
         let blocks = match (self.target.gpu, self.choice.plan.private.is_empty()) {
@@ -388,182 +391,5 @@ impl Chooser<'_> {
         let affordable = 1 << (CODE_BUDGET * 2 / (self.cost * u64::from(vector))).max(1).ilog2();
         let unroll = if self.target.gpu && !self.general { wanted.min(affordable) } else { 1 };
         plan.inner.iter_mut().filter(|walk| walk.rank > 0).for_each(|walk| walk.unroll = unroll as u8);
-    }
-
-    /// The longest item worth having, for operands of which the largest has this size.
-    fn vector_for(&self, size: u64) -> u64 {
-        let problem = &self.choice.problem;
-        let indexed = |capture: &Capture| matches!(capture, Capture::View { usage: Usage::Read | Usage::Written, .. });
-        let sweeps = problem.stages.iter().filter(|stage| !stage.inner.0.is_empty());
-        let has_index =
-            sweeps.flat_map(|stage| stage.operands.clone()).any(|at| problem.operands[at].address.is_none());
-        let looks_up = has_index && problem.arguments.nest.captures.iter().any(indexed);
-        // Elements that are loaded one by one should be near those of the next threads.
-        let widest = match self.target.gpu {
-            true if looks_up => (WIDEST_ACCESS / 2 / size).clamp(1, 4),
-            true => WIDEST_ACCESS / size,
-            false if looks_up => 1,
-            false => 16,
-        };
-        widest.min(1 << (CODE_BUDGET / self.cost).max(1).ilog2())
-    }
-
-    /// Makes items of neighbours on the last inner axis, if the leading operand allows it.
-    fn pack_inner(&mut self, stores_first: bool, may_have_head: bool) {
-        if self.general {
-            return;
-        }
-        let problem = &self.choice.problem;
-        let axis_of = |at: usize| problem.stages.iter().find(|stage| stage.operands.contains(&at))?.inner.0.last();
-        let is_contiguous = |&at: &usize| {
-            problem.operands[at].is_packable()
-                && axis_of(at).is_some_and(|axis| problem.step(at, axis, 1, 0) == Step::Unit)
-        };
-        let contiguous: SmallVec<[usize; 8]> =
-            problem.deciders(stores_first).into_iter().filter(is_contiguous).collect();
-        let inner = || problem.stages.iter().filter_map(|stage| stage.inner.0.last());
-        let alone = problem.outer.size() == 1 && problem.stages[0].inner.0.len() == 1 && inner().count() == 1;
-        let (mut vector, mut head) = (1, 0);
-        if let Some(&leader) = contiguous.first()
-            && let Some(axis) = axis_of(leader)
-        {
-            let operand = &problem.operands[leader];
-            vector = self.vector_for(contiguous.iter().map(|&at| problem.operands[at].size).max().unwrap_or(1));
-            let is_strided = |&at: &usize| axis_of(at).is_some_and(|axis| problem.step(at, axis, 1, 0) == Step::Any);
-            if self.target.gpu && vector > 4 && problem.deciders(stores_first).iter().any(is_strided) {
-                vector /= 2;
-            }
-            while vector > 1 {
-                if self.target.gpu && may_have_head {
-                    head = operand.address.unwrap_or(0).wrapping_neg() % (vector * operand.size) / operand.size;
-                }
-                let fits =
-                    |extent: u64| extent >= 8 * vector || extent > 0 && head == 0 && extent.is_multiple_of(vector);
-                let aligned = !self.target.gpu || problem.step(leader, axis, vector, head) == Step::Packed;
-                if aligned && (alone || inner().all(|axis| fits(axis.extent))) {
-                    break;
-                }
-                (vector, head) = (vector / 2, 0);
-            }
-        }
-        let plan = &mut self.choice.plan;
-        for (stage, walk) in problem.stages.iter().zip(&mut plan.inner) {
-            let Some(axis) = stage.inner.0.last() else { continue };
-            // A whole array is always ready for them, so that a new length needs no new kernel.
-            let edges = vector > 1 && (alone || head > 0 || !axis.extent.is_multiple_of(vector));
-            (walk.vector, walk.edges) = (vector as u8, edges);
-            let aligned_to = if self.target.gpu { vector } else { 1 };
-            stage.operands.clone().for_each(|at| plan.operands[at].step = problem.step(at, axis, aligned_to, head));
-            self.choice.head = head.min(axis.extent);
-        }
-    }
-
-    /// Makes items of at most `most` neighbouring rows, if they divide evenly.
-    fn pack_rows(&mut self, most: u64) {
-        let problem = &self.choice.problem;
-        let axis = problem.outer.last();
-        let inputs = problem.stages[0].operands.clone();
-        let contiguous =
-            inputs.filter(|&at| problem.operands[at].is_packable() && problem.step(at, axis, 1, 0) == Step::Unit);
-        let size = contiguous.clone().map(|at| problem.operands[at].size).max();
-        // Rows that are loaded once and paired with many elements are worth having together wherever they lie.
-        let shares_loads = problem.is_pairwise() && problem.stages[0].inner.size() >= 64;
-        let size = size.or(shares_loads.then_some(4));
-        let mut vector = size.map_or(1, |size| self.vector_for(size)).min(1 << most.max(1).ilog2());
-        let is_packed = |vector| contiguous.clone().any(|at| problem.step(at, axis, vector, 0) == Step::Packed);
-        let packs = |vector| !self.target.gpu || shares_loads || is_packed(vector);
-        while vector > 1 && !(axis.extent.is_multiple_of(vector) && packs(vector)) {
-            vector /= 2;
-        }
-        // The coordinates of a point share most of their work.
-        if self.target.gpu && axis.extent <= 4.min(most).min(CODE_BUDGET * 2 / self.cost) && problem.outer.0.len() > 1 {
-            vector = axis.extent;
-        }
-        if vector > 1 || problem.first_pass().scan.is_none() {
-            self.set_rows_in_item(vector);
-        }
-    }
-
-    fn set_rows_in_item(&mut self, vector: u64) {
-        let Choice { problem, plan, .. } = &mut self.choice;
-        let (axis, aligned_to) = (problem.outer.last(), if self.target.gpu && vector != 3 { vector } else { 1 });
-        for (at, access) in plan.operands.iter_mut().enumerate() {
-            access.step = problem.step(at, axis, aligned_to, 0);
-            access.stays = at < problem.stages[0].operands.end
-                && problem.stages[0].inner.0.iter().all(|axis| axis.strides[at] == 0);
-        }
-        plan.outer.vector = vector as u8;
-    }
-
-    /// Notes which inputs an earlier pass has loaded already, if all passes have rows of one shape.
-    fn hold_rows(&mut self) -> bool {
-        let Choice { problem, plan, .. } = &mut self.choice;
-        let sweeps = || problem.stages.iter().filter(|stage| !stage.inner.0.is_empty());
-        let extents = |axes: &Axes| axes.0.iter().map(|axis| axis.extent).collect::<SmallVec<[u64; 4]>>();
-        if sweeps().any(|stage| extents(&stage.inner) != extents(&problem.stages[0].inner)) {
-            return false;
-        }
-        let key = |stage: &super::problem::Stage, at: usize| {
-            let (operand, axes) = (&problem.operands[at], problem.outer.0.iter().chain(&stage.inner.0));
-            let strides: SmallVec<[i64; 4]> = axes.map(|axis| axis.strides[at]).collect();
-            let ty = operand.view.filter(|_| operand.is_packable() && !operand.written)?.0;
-            Some((operand.address, &ty.element, strides))
-        };
-        let all = || sweeps().flat_map(|stage| stage.operands.clone().map(move |at| (stage, at)));
-        for (stage, at) in all() {
-            let Some(own) = key(stage, at).map(Some) else { continue };
-            let mut earlier = all().take_while(|(_, other)| *other < stage.operands.start);
-            plan.operands[at].same_as = earlier.find(|&(stage, at)| key(stage, at) == own).map(|(_, at)| at as u16);
-        }
-        true
-    }
-
-    /// Picks the small, contiguous atomic targets that share no memory with any other argument.
-    fn keep_bins_private(&mut self) {
-        let problem = &self.choice.problem;
-        let views = || {
-            problem.arguments.each_capture().enumerate().filter_map(|(at, (capture, words))| match capture {
-                Capture::View { ty, usage } => Some((at, &**ty, *usage, words)),
-                _ => None,
-            })
-        };
-        for (at, ty, usage, words) in views().filter(|_| !self.general) {
-            let Usage::Bins { counts, .. } = usage else { continue };
-            let (shape, strides) = words[1..].split_at(ty.rank());
-            let count = shape.iter().zip(strides).rev().try_fold(1, |count, (&extent, &stride)| {
-                (extent == 1 || stride == count * ty.element.size()).then_some(count * extent)
-            });
-            let Some(count @ 1..) = count else { continue };
-            let bytes = (count * if counts { 4 } else { ty.element.size() }).next_multiple_of(8);
-            let captured = views().filter(|view| view.0 != at).map(|(_, ty, _, words)| (ty, words));
-            let mut others = captured.chain(problem.operands.iter().filter_map(|operand| operand.view));
-            let own = span(ty, words);
-            let apart = others.all(|(ty, words)| span(ty, words).start >= own.end || span(ty, words).end <= own.start);
-            if apart && self.choice.shared_bytes + bytes <= self.room_for_bins() {
-                self.choice.bins.push(Bins { offset: self.choice.shared_bytes, count, copies: 1 });
-                self.choice.shared_bytes += bytes;
-                self.choice.plan.private.push(at as u16);
-            }
-        }
-        if self.target.gpu && !self.choice.bins.is_empty() && problem.stages.len() == 1 {
-            self.choice.plan.block = 2 * BLOCK as u32;
-        }
-    }
-
-    /// A fold may need the other half for its teams.
-    fn room_for_bins(&self) -> u64 {
-        if self.choice.problem.stages.len() == 1 { SHARED_BYTES } else { SHARED_BYTES / 2 }
-    }
-
-    /// Gives neighbouring lanes different copies of the bins, as far as there is room and work to pay for them.
-    fn lay_out_bins(&mut self) {
-        if self.choice.bins.is_empty() || !self.target.gpu {
-            return;
-        }
-        let elements = self.choice.span * u64::from(self.choice.plan.inner[0].vector);
-        let most = self.room_for_bins().min(elements) / self.choice.shared_bytes;
-        let copies = 1 << most.clamp(1, WARP.into()).ilog2();
-        self.choice.shared_bytes *= copies;
-        self.choice.bins.iter_mut().for_each(|bins| (bins.offset, bins.copies) = (bins.offset * copies, copies));
     }
 }
