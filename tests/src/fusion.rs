@@ -127,6 +127,9 @@ fn steps_of_a_stencil_share_launches() -> Outcome {
         (36, format!("{}; a, b = b, a", step("b", "a")), 6),
         (18, format!("{}; {}", step("b", "a"), step("a", "b")), 6),
         (36, step("a", "a"), 8),
+        (36, format!("{}; a[1:-1, 1:-1] = b[1:-1, 1:-1]", step("b", "a")), 8),
+        (37, format!("{}; a[:] = b", step("b", "a")), 10),
+        (36, "b[1:-1] = a[2:] + a[:-2]; a, b = b, a".into(), 6),
     ];
     for (trips, body, wanted) in loops {
         let arrays = "a, b = np.zeros((50, 50), float32), np.zeros((50, 50), float32)";

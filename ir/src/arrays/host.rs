@@ -287,7 +287,7 @@ impl Lowering<'_> {
             draft.give(result);
             outliner.add_pass(draft);
             let mut copy = outliner.finish("copy", &mut self.to).into_fallback();
-            copy.nest.iteration = Some(Iteration::CopyBack);
+            copy.nest.iteration = copy.nest.iteration.and(Some(Iteration::Copy { of_temporary: true }));
             copy.dispatch(host);
         });
     }

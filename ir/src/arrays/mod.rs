@@ -29,7 +29,7 @@ mod survey;
 mod totals;
 mod updates;
 
-pub use launch::{Launcher, Stencil};
+pub use launch::{Handover, Launcher, Stencil};
 pub use nest::{Capture, Combiner, Iteration, Nest, Pass, Role, Stream, Usage};
 pub use plan::{Plan, Target};
 

@@ -36,8 +36,8 @@ pub struct Nest {
 pub enum Iteration {
     /// A light, repeatable body that reads several views of one array. Nests with the same number compute the same.
     Step(u32),
-    /// Copies a temporary, which nothing reads again, to the target of an assignment.
-    CopyBack,
+    /// A plain copy. A temporary is one that nothing reads again.
+    Copy { of_temporary: bool },
 }
 
 /// A value of array code that is the same for every element.

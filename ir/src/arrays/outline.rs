@@ -211,8 +211,8 @@ impl<'a, 's> Outliner<'a, 's> {
             all_views.iter().map(|view| all_views.iter().take_while(|&other| other != view).count() as u16).collect();
         let (name, fallback) = (name.into(), false);
         let mut nest = Nest { name, captures, outer_rank, passes, twins, fallback, one_by_one, iteration: None };
-        if finisher.to.options.rearrange && may_be_a_step(&nest, self.host, &all_views) {
-            nest.iteration = Some(Iteration::Step(nest.id().as_u32()));
+        if finisher.to.options.rearrange {
+            nest.iteration = iteration(&nest, &finisher.to.module[nest.id()], self.host, &all_views);
         }
         let args = kept.into_iter().map(|was| self.captures[was].0).chain(self.outer).chain(pass_args).collect();
         Outlined { nest, args }
@@ -231,22 +231,31 @@ impl Outlined {
     }
 }
 
-/// See [`Iteration::Step`]. `views` are the arguments of the streams.
-fn may_be_a_step(nest: &Nest, host: &Function, views: &[Value]) -> bool {
-    let ([pass], Some((&output, inputs))) = (&nest.passes[..], views.split_last()) else { return false };
+/// The part that a nest with this `body` may have in a stencil. `views` are the arguments of its streams in `host`.
+fn iteration(nest: &Nest, body: &Function, host: &Function, views: &[Value]) -> Option<Iteration> {
+    let ([pass], Some((&output, inputs))) = (&nest.passes[..], views.split_last()) else { return None };
     let is_plain = |stream: &Stream| match stream {
         Stream::Index(_) => true,
         Stream::View { ty, .. } => ty.aligned && ty.element.as_scalar().is_some(),
     };
+    let is_light = nest.outer_rank == 0 && pass.fold.is_none() && pass.repeatable && pass.cost < Pass::HEAVY;
+    let only_streams = !nest.captures.iter().any(|capture| matches!(capture, Capture::View { .. }));
+    let outputs = pass.streams.iter().filter(|stream| stream.is_output()).count();
+    if !(is_light && only_streams && outputs == 1 && pass.streams.iter().all(is_plain)) {
+        return None;
+    }
+    let gives_its_input = |&node: &Value| match (&body[node].op, body.params()) {
+        (&Op::Return(result), &[item]) => body[result].op == Op::Pack(vec![item]),
+        _ => false,
+    };
+    if inputs.len() == 1 && body[body.body].body.get(1).is_some_and(gives_its_input) {
+        return Some(Iteration::Copy { of_temporary: false });
+    }
     let has_neighbour = |(nth, &view): (usize, &Value)| {
         let is_alike = host.view_type(view).element == host.view_type(output).element;
         is_alike && inputs[..nth].iter().any(|&other| root(host, other) == root(host, view))
     };
-    (nest.outer_rank == 0 && pass.fold.is_none() && pass.repeatable && pass.cost < Pass::HEAVY)
-        && pass.streams.iter().all(is_plain)
-        && pass.streams.iter().filter(|stream| stream.is_output()).count() == 1
-        && !nest.captures.iter().any(|capture| matches!(capture, Capture::View { .. }))
-        && inputs.iter().enumerate().any(has_neighbour)
+    inputs.iter().enumerate().any(has_neighbour).then(|| Iteration::Step(nest.id().as_u32()))
 }
 
 fn unlisted_param(builder: &mut Builder, ty: Type) -> Value {

@@ -3,7 +3,7 @@
 //!
 //! Storing such a result takes far more time and memory than its operands do. So its consumer gets a version for each
 //! short length, in which the reduction is written out, and one for any other length, in which it is stored after all.
-//! Only the version that runs is compiled.
+//! A version is compiled when it first runs, or else for a bundle.
 
 use super::site::{descend, loops_of, own_site};
 use crate::{ArrayOp, Function, Op, Value};

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Cause, Dispatch, Launch, Machine, Stop, View};
-use crate::arrays::{Iteration, Nest, Stencil};
+use crate::arrays::{Handover, Iteration, Nest, Stencil};
 use crate::{Origin, ViewType};
 
 /// A machine, with the dispatches that it has not been given yet.
@@ -46,14 +46,19 @@ impl<B: Clone> Kept<B> {
 }
 
 impl<B> Series<B> {
-    /// Whether a pair with this stencil and this first step is the series' own again. The rest follows from those.
-    fn repeats(&self, stencil: &Stencil, step: &Kept<B>) -> bool {
-        let own = &self.pair[0];
-        // Each step has its own temporary, which is its last argument.
-        let compared = own.words.len() - if stencil.alternates() { 0 } else { own.nest.last_view_words() };
-        self.stencil == *stencil
-            && own.nest.iteration == step.nest.iteration
-            && own.words[..compared] == step.words[..compared]
+    /// Whether a pair with this stencil is the series' own again.
+    fn repeats(&self, stencil: &Stencil, first: &Kept<B>, second: &Dispatch<'_, B>) -> bool {
+        let [step, next] = &self.pair;
+        let is_alike = step.nest.iteration == first.nest.iteration && next.nest.iteration == second.nest.iteration;
+        if !is_alike || self.stencil != *stencil {
+            return false;
+        }
+        // Each step has its own temporary, which is its last argument. The copy follows from the rest.
+        if next.nest.iteration == Some(Iteration::Copy { of_temporary: true }) {
+            let compared = step.words.len() - step.nest.last_view_words();
+            return step.words[..compared] == first.words[..compared];
+        }
+        step.words == first.words && next.words == second.words
     }
 }
 
@@ -72,8 +77,13 @@ impl<'m, M: Machine> Backlog<'m, M> {
     }
 
     #[inline]
+    fn is_behind(&self) -> bool {
+        self.series.is_some() || self.waiting.is_some()
+    }
+
+    #[inline]
     fn caught_up(&mut self) -> Result<&mut M, M::Error> {
-        if self.series.is_some() || self.waiting.is_some() {
+        if self.is_behind() {
             self.catch_up()?;
         }
         Ok(self.machine)
@@ -98,9 +108,9 @@ impl<'m, M: Machine> Backlog<'m, M> {
             // The two nests of a pair compute the same, so the first's kernel serves both.
             let several = Dispatch { nest: &pair[0].nest, steps: Some((&series.stencil, count)), ..step };
             self.run(if count > 1 { several } else { step })?;
-            match series.stencil.alternates() {
-                true => series.next ^= 1,
-                false => self.run(pair[1].dispatch())?,
+            match series.stencil.handover {
+                Handover::Swap => series.next ^= 1,
+                Handover::Copy | Handover::WiderCopy => self.run(pair[1].dispatch())?,
             }
             series.steps -= count;
         }
@@ -119,17 +129,16 @@ impl<'m, M: Machine> Backlog<'m, M> {
         first: Kept<M::Buffer>,
         second: Dispatch<'_, M::Buffer>,
     ) -> Result<(), M::Error> {
-        let mut series = match self.series.take_if(|series| series.repeats(&stencil, &first)) {
-            Some(series) => series,
-            None => {
-                self.end_series()?;
-                Series { stencil, pair: [first, Kept::new(second)], steps: 0, next: 0 }
-            }
-        };
-        series.steps += 1 + u64::from(series.stencil.alternates());
-        // The device gets a launch as soon as one is full.
-        let most = series.stencil.most_steps();
-        self.run_until(&mut series, most)?;
+        let known = self.series.take_if(|series| series.repeats(&stencil, &first, &second));
+        // The device gets a launch as soon as one is full, and at once if the border may be about to change.
+        let settles = known.is_none() && stencil.handover == Handover::WiderCopy;
+        let (left, steps) =
+            (if settles { 0 } else { stencil.most_steps() }, if stencil.handover == Handover::Swap { 2 } else { 1 });
+        self.end_series()?;
+        let mut series =
+            known.unwrap_or_else(|| Series { stencil, pair: [first, Kept::new(second)], steps: 0, next: 0 });
+        series.steps += steps;
+        self.run_until(&mut series, left)?;
         self.series = Some(series);
         Ok(())
     }
@@ -159,9 +168,7 @@ impl<M: Machine> Machine for Backlog<'_, M> {
     fn allocate(&mut self, size: u64, align: u64, zeroed: bool) -> Result<(M::Buffer, u64), M::Error> {
         match self.machine.allocate(size, align, zeroed) {
             // The steps that are held back keep their arrays alive.
-            Err(_) if self.series.is_some() || self.waiting.is_some() => {
-                self.caught_up()?.allocate(size, align, zeroed)
-            }
+            Err(_) if self.is_behind() => self.caught_up()?.allocate(size, align, zeroed),
             outcome => outcome,
         }
     }

@@ -189,11 +189,14 @@ impl Writer<'_> {
         let step = |to: &str, from: &str| format!("{to}[{middle}] = {}", formula.replace('$', from));
         let trips = self.tape.pick(&[4, 5, 9, 12, 17]);
         self.block(format!("for trip in range({trips}):"), |w| {
-            match w.tape.below(3) {
-                0 => [step(&b, &a), format!("{a}, {b} = {b}, {a}")].into_iter().for_each(|line| w.line(line)),
-                1 => [step(&b, &a), step(&a, &b)].into_iter().for_each(|line| w.line(line)),
-                _ => w.line(step(&a, &a)),
-            }
+            let part = w.tape.pick(&[&middle, ":", "1:", "2:"]);
+            let round = match w.tape.below(4) {
+                0 => format!("{}; {a}, {b} = {b}, {a}", step(&b, &a)),
+                1 => format!("{}; {}", step(&b, &a), step(&a, &b)),
+                2 => format!("{}; {a}[{part}] = {b}[{part}]", step(&b, &a)),
+                _ => step(&a, &a),
+            };
+            w.line(round);
             if w.tape.chance(30) {
                 let look = format!("print({b}[{}])", vec!["2"; shape.len()].join(", "));
                 let between = w.tape.pick(&[look, format!("{a}[0] = 3"), format!("{b} = {b}.copy()")]);

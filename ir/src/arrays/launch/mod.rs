@@ -3,6 +3,7 @@
 mod choose;
 mod params;
 mod problem;
+mod repetition;
 mod stencil;
 
 use std::convert::Infallible;
@@ -10,6 +11,7 @@ use std::ops::Range;
 
 use self::choose::Choice;
 use self::problem::{Arguments, Problem};
+pub use self::repetition::Handover;
 pub use self::stencil::Stencil;
 use super::plan::{Plan, Target};
 use super::{Capture, Nest, Stream};

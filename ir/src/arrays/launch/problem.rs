@@ -116,8 +116,8 @@ impl<'a> Arguments<'a> {
     }
 
     /// Each stream that has a view, with the view's type and words.
-    pub fn views(self) -> impl Iterator<Item = (&'a Stream, &'a ViewType, &'a [u64])> {
-        self.nest.passes.iter().zip(self.passes).flat_map(|(pass, words)| {
+    pub fn views(&self) -> impl Iterator<Item = (&'a Stream, &'a ViewType, &'a [u64])> {
+        self.nest.passes.iter().zip(&self.passes).flat_map(|(pass, &words)| {
             let mut rest = &words[pass.inner_rank.into()..];
             pass.streams.iter().filter_map(move |stream| {
                 let Stream::View { ty, .. } = stream else { return None };
@@ -177,8 +177,10 @@ impl<'a> Problem<'a> {
     /// order if `stores_first`, and those that are read otherwise.
     pub fn tidy(&mut self, stores_first: bool) {
         let order = self.deciders(stores_first);
-        self.outer.tidy(&order);
-        self.stages.iter_mut().for_each(|stage| stage.inner.tidy(&order));
+        for axes in self.stages.iter_mut().map(|stage| &mut stage.inner).chain([&mut self.outer]) {
+            axes.sort(&order);
+            axes.merge();
+        }
     }
 
     /// The streams in memory, by how much their order matters.
@@ -192,7 +194,7 @@ impl<'a> Problem<'a> {
 
     /// Whether a reduction goes over all pairs of many rows and something else, so that neighbouring rows read the
     /// same elements of it.
-    pub fn is_pairwise(&self) -> bool {
+    pub fn rows_share_inputs(&self) -> bool {
         let (outer, inner) = (self.outer.last(), self.stages[0].inner.last());
         let inputs = || self.stages[0].operands.clone().filter(|&at| self.operands[at].view.is_some());
         let moves = |axis: &Axis| inputs().any(|at| axis.strides[at] != 0);
@@ -310,7 +312,8 @@ impl Axes {
         }
     }
 
-    fn tidy(&mut self, deciders: &[usize]) {
+    /// Drops the axes of one element, and puts the others in memory order.
+    pub fn sort(&mut self, deciders: &[usize]) {
         self.0.retain(|axis| axis.extent != 1);
         // Operands may disagree, so this is no total order, and a library sort would be entitled to panic.
         for placed in 1..self.0.len() {
@@ -321,6 +324,10 @@ impl Axes {
                 self.0.swap(at - 1, at);
             }
         }
+    }
+
+    /// Makes one axis of those that follow each other in every operand.
+    pub fn merge(&mut self) {
         for at in (1..self.0.len()).rev() {
             let (slow, fast) = (&self.0[at - 1], &self.0[at]);
             let mut strides = slow.strides.iter().zip(&fast.strides);

@@ -1,18 +1,16 @@
-//! Recognises the steps of an iterated stencil from their arguments, and launches several of them as one kernel.
+//! Launches several steps of an iterated stencil as one kernel.
 //!
-//! A step computes a *region* from shifted views of the same region of the step before. Either two arrays take turns,
-//! or the step goes through a temporary that is copied back. Elements around the region are its *border*, which no
-//! step writes.
-
-use std::ops::Range;
+//! A step computes a *region* from shifted views of the same region of the step before. Elements around the region are
+//! its *border*, which no step writes.
 
 use smallvec::SmallVec;
 
 use super::choose::{BLOCK, CODE_BUDGET, Choice};
 use super::problem::{Arguments, Problem, span};
+use super::repetition::{Handover, Round};
 use super::{Launcher, launch};
+use crate::arrays::Nest;
 use crate::arrays::plan::{Patches, Schedule, Step};
-use crate::arrays::{Iteration, Nest, Stream};
 
 /// The furthest neighbour, along either axis.
 const MOST_SHIFT: i64 = 4;
@@ -28,9 +26,12 @@ const MOST_REGISTERS: u64 = 64;
 /// What two dispatches have in common with the next two, if all four are steps of one stencil.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stencil {
+    pub handover: Handover,
     /// The address of the region that the first dispatch reads.
     region: u64,
-    /// For each operand that is a view of that region, how far it is shifted.
+    /// Whether axes that follow each other in memory are taken as one.
+    merges_axes: bool,
+    /// For each operand that is a view of the region, how far it is shifted.
     shifts: SmallVec<[Option<[i8; 2]>; 8]>,
     patches: Patches,
     most_steps: u64,
@@ -40,59 +41,37 @@ pub struct Stencil {
 type Call<'a> = (&'a Nest, &'a [u64]);
 
 impl Stencil {
-    /// The stencil, if `second` either undoes the roles of `first`'s two arrays or copies its result back.
+    /// The stencil of which two dispatches are a round, if it gains from taking several steps at once.
     pub fn find(first: Call<'_>, second: Call<'_>) -> Option<Self> {
-        let alternates = match (first.0.iteration?, second.0.iteration?) {
-            (Iteration::Step(_), Iteration::CopyBack) => false,
-            (step @ Iteration::Step(_), other) if step == other => true,
-            _ => return None,
-        };
-        let [own, next] = [first, second].map(|(nest, words)| Arguments::new(nest, words));
-        let (problem, after) = (flatten(&own)?, Problem::new(&next, 0..1));
-        let ((ty, output), (_, region)) = (problem.operands.last()?.view?, after.operands.last()?.view?);
-        let written = [span(ty, output), span(ty, region)];
-        let is_apart = |bytes: &Range<u64>, other: &Range<u64>| bytes.end <= other.start || other.end <= bytes.start;
+        second.0.iteration?;
+        let [step, next] = [first, second].map(|(nest, words)| Arguments::new(nest, words));
+        let round = Round::find(&step, &next)?;
+        // Along merged axes, the neighbours in the next row are too far away.
+        [true, false].into_iter().find_map(|merges_axes| Self::of(&step, &round, merges_axes))
+    }
 
-        let [rows, columns] = &problem.stages[0].inner.0[..] else { return None };
-        let (inputs, size) = (problem.operands.len() - 1, ty.element.size() as i64);
-        let (mut shifts, mut pitch) = (SmallVec::from_elem(None, inputs + 1), 0);
-        for (at, stream) in problem.first_pass().streams[..inputs].iter().enumerate() {
-            let (Stream::View { axes, .. }, Some((own_ty, words))) = (stream, problem.operands[at].view) else {
-                continue;
-            };
-            // What the second step must be given in its place.
-            let mut address = words[0];
-            if !written.iter().all(|written| is_apart(&span(own_ty, words), written)) {
-                let is_alike = own_ty.element == ty.element && own_ty.aligned && words[1..] == region[1..];
-                (is_alike && axes.is_sorted() && columns.strides[at] == size).then_some(())?;
-                pitch = rows.strides[at];
-                shifts[at] = Some(shift(words[0].wrapping_sub(region[0]) as i64, pitch, size)?);
-                address = words[0].wrapping_sub(region[0]).wrapping_add(output[0]);
-                is_apart(&span(own_ty, words), &written[0]).then_some(())?;
-            }
-            if let Some((_, later)) = after.operands.get(at).and_then(|operand| operand.view).filter(|_| alternates) {
-                let reads_own_output = !is_apart(&span(own_ty, later), &written[1]);
-                (later[0] == address && later[1..] == words[1..] && !reads_own_output).then_some(())?;
-            }
-        }
-        let continues = match alternates {
-            true => own.captures == next.captures && output[1..] == region[1..],
-            false => after.operands[0].view?.1 == output,
+    fn of(step: &Arguments<'_>, round: &Round, merges_axes: bool) -> Option<Self> {
+        let problem = flatten(step, merges_axes)?;
+        let ([rows, columns], nth) =
+            (&problem.stages[0].inner.0[..], round.distances.iter().position(Option::is_some)?)
+        else {
+            return None;
         };
+        let (pitch, size) = (rows.strides[nth], problem.operands[nth].size as i64);
+        let shifts =
+            round.distances.iter().map(|bytes| bytes.map_or(Some(None), |by| shift(by, pitch, size).map(Some)));
+        let shifts: SmallVec<_> = shifts.collect::<Option<_>>()?;
         let reach = reach(shifts.iter().flatten().copied());
         let [height, width] = reach.map(|[before, after]| u64::from(before + after));
         // Otherwise an element of the border might be one of the region under another name.
         let rows_are_apart = rows.extent == 1 || pitch >= (columns.extent + width) as i64 * size;
-        let is_large = rows.extent > height && columns.extent > width && height + width > 0;
-        (continues && rows_are_apart && is_large && is_apart(&written[0], &written[1])).then_some(())?;
-
-        let (patches, most_steps) = patches(&problem, &shifts, reach, alternates)?;
-        Some(Self { region: region[0], shifts, patches, most_steps })
-    }
-
-    /// Whether both dispatches are steps. If not, the second copies the result of the first back.
-    pub fn alternates(&self) -> bool {
-        self.patches.alternates
+        let is_large = rows.extent > height && columns.extent > width;
+        if !(columns.strides[nth] == size && rows_are_apart && is_large) {
+            return None;
+        }
+        let Round { handover, region, .. } = *round;
+        let (patches, most_steps) = patches(&problem, &shifts, reach, handover == Handover::Swap)?;
+        Some(Self { handover, region, merges_axes, shifts, patches, most_steps })
     }
 
     /// The most steps in one launch.
@@ -105,15 +84,18 @@ impl Stencil {
     /// Of two arrays that take turns, a launch reads one and writes the other, so it takes an odd number of steps. The
     /// array that it reads is left out of date, which a last single step puts right.
     pub fn next_steps(&self, left: u64) -> u64 {
-        let steps = if self.alternates() { ((left - 1).clamp(1, self.most_steps) - 1) | 1 } else { left };
+        let steps = if self.patches.alternates { ((left - 1).clamp(1, self.most_steps) - 1) | 1 } else { left };
         if steps < FEWEST_STEPS { 1 } else { steps.min(self.most_steps) }
     }
 
     /// Gives the output of one of the stencil's steps the value that it would have after `steps` of them.
     pub fn dispatch<L: Launcher>(&self, (nest, words): Call<'_>, steps: u64, launcher: &mut L) -> Result<(), L::Error> {
         let arguments = Arguments::new(nest, words);
-        let mut choice = Choice::new(flatten(&arguments).expect("it is a step"), launcher.target(), false);
-        let Choice { plan, problem, tile, grid, span: taken, .. } = &mut choice;
+        let mut choice =
+            Choice::new(flatten(&arguments, self.merges_axes).expect("it is a step"), launcher.target(), false);
+        let tile = self.patches.kept(steps);
+        (choice.tile, choice.span) = (tile, steps);
+        let Choice { plan, problem, grid, .. } = &mut choice;
         let axes = &problem.stages[0].inner;
         for (at, shift) in self.shifts.iter().enumerate() {
             plan.operands[at].step = shift.map_or_else(|| problem.step(at, axes.last(), 1, 0), Step::Shifted);
@@ -121,17 +103,19 @@ impl Stencil {
             plan.wide |= shift.is_some() && bytes.end - bytes.start >= 1 << 30;
         }
         (plan.schedule, plan.block) = (Schedule::Steps(self.patches), self.patches.block());
-        (*tile, *taken) = (self.patches.kept(steps), steps);
-        *grid = axes.0.iter().zip(*tile).map(|(axis, kept)| axis.extent.div_ceil(kept)).product();
+        *grid = axes.0.iter().zip(tile).map(|(axis, kept)| axis.extent.div_ceil(kept)).product();
         launch(&choice, launcher)
     }
 }
 
 /// A step's problem with two axes, if it has elements and needs no more.
-fn flatten<'a>(arguments: &'a Arguments<'a>) -> Option<Problem<'a>> {
+fn flatten<'a>(arguments: &'a Arguments<'a>, merges_axes: bool) -> Option<Problem<'a>> {
     let mut problem = Problem::new(arguments, 0..1);
-    problem.tidy(false);
-    let operands = problem.operands.len();
+    let (deciders, operands) = (problem.deciders(false), problem.operands.len());
+    problem.stages[0].inner.sort(&deciders);
+    if merges_axes {
+        problem.stages[0].inner.merge();
+    }
     problem.stages[0].inner.pad(2, operands);
     (problem.stages[0].inner.0.len() == 2 && !problem.is_empty()).then_some(problem)
 }

@@ -100,7 +100,7 @@ impl Chooser<'_> {
             inputs.filter(|&at| problem.operands[at].is_packable() && problem.step(at, axis, 1, 0) == Step::Unit);
         let size = contiguous.clone().map(|at| problem.operands[at].size).max();
         // Rows that are loaded once and paired with many elements are worth having together wherever they lie.
-        let shares_loads = problem.is_pairwise() && problem.stages[0].inner.size() >= 64;
+        let shares_loads = problem.rows_share_inputs() && problem.stages[0].inner.size() >= 64;
         let size = size.or(shares_loads.then_some(4));
         let mut vector = size.map_or(1, |size| self.vector_for(size)).min(1 << most.max(1).ilog2());
         let is_packed = |vector| contiguous.clone().any(|at| problem.step(at, axis, vector, 0) == Step::Packed);

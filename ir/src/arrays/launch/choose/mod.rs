@@ -353,7 +353,9 @@ impl Chooser<'_> {
     fn is_by_columns(&self) -> bool {
         let problem = &self.choice.problem;
         let is_faster = problem.outer.last().is_faster(problem.stages[0].inner.last(), &problem.deciders(false));
-        !self.general && (is_faster || problem.is_pairwise())
+        // A core would lose its vectors along the row, so the rows must fill them instead.
+        let may_share = self.target.gpu || problem.outer.last().extent.is_multiple_of(8);
+        !self.general && (is_faster || may_share && problem.rows_share_inputs())
     }
 
     /// Whether a thread should take two rows, since one is too few bytes to have in flight.
