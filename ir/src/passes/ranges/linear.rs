@@ -67,14 +67,20 @@ impl Linear {
 
     /// `a × self + b × other`.
     pub fn combined(&self, a: i128, other: &Self, b: i128) -> Option<Self> {
-        let mix = |x: i128, y: i128| x.checked_mul(a)?.checked_add(y.checked_mul(b)?);
-        let constant = mix(self.constant, other.constant)?;
+        let constant = self.constant.checked_mul(a)?.checked_add(other.constant.checked_mul(b)?)?;
         let mut sum = Self::constant((-MAX_CONSTANT..MAX_CONSTANT).contains(&constant).then_some(constant)?);
-        let (mut left, mut right) = (self.terms().peekable(), other.terms().peekable());
-        while let Some(atom) = left.peek().into_iter().chain(right.peek()).map(|&(atom, _)| atom).min() {
-            let here = |&(other, _): &(Atom, i128)| other == atom;
-            let factors = [left.next_if(here), right.next_if(here)].map(|term| term.map_or(0, |(_, factor)| factor));
-            let factor = i32::try_from(mix(factors[0], factors[1])?).ok().filter(|&factor| factor != i32::MIN)?;
+        // This is where the prover spends its time, so the factors stay out of 128 bits.
+        let scaled = |factor: i32, by: i128| Some(i64::from(factor) * i64::from(i32::try_from(by).ok()?));
+        let (mut left, mut right) = (&self.terms[..self.len.into()], &other.terms[..other.len.into()]);
+        loop {
+            let (atom, factor);
+            (atom, factor, left, right) = match (left, right) {
+                ([], []) => break,
+                ([x, xs @ ..], [y, ys @ ..]) if x.0 == y.0 => (x.0, scaled(x.1, a)? + scaled(y.1, b)?, xs, ys),
+                ([x, xs @ ..], _) if right.first().is_none_or(|y| x.0 < y.0) => (x.0, scaled(x.1, a)?, xs, right),
+                _ => (right[0].0, scaled(right[0].1, b)?, left, &right[1..]),
+            };
+            let factor = i32::try_from(factor).ok().filter(|&factor| factor != i32::MIN)?;
             if factor != 0 {
                 *sum.terms.get_mut(usize::from(sum.len))? = (atom, factor);
                 sum.len += 1;
