@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         checks_that_depend_on_memory_stay,
         small_loops_are_unrolled,
         arithmetic_is_narrowed,
+        masked_arithmetic_is_narrowed,
         unchecked_mode_keeps_wraps_and_other_checks,
         inlining_follows_the_source_size,
         long_kernels_and_chains_of_calls_stay_linear,
@@ -102,6 +103,11 @@ fn kernel(body: &str) -> String {
 
 fn count(body: &str) -> Outcome<Counts> {
     count_in(&kernel(body), &Settings::default())
+}
+
+fn ptx(source: String) -> Outcome<String> {
+    let program = gridlet::Program::load(Source::text(source), &gridlet::Options::new())?;
+    Ok(String::from_utf8(program.emit(Emit::Ptx, "kernel", None, None)?)?)
 }
 
 fn guards_and_loops_prove_indices() -> Outcome {
@@ -207,6 +213,12 @@ fn small_loops_are_unrolled() -> Outcome {
     Ok(())
 }
 
+fn masked_arithmetic_is_narrowed() -> Outcome {
+    assert_eq!(count("picks[0] = ((picks[1] * 0x9E3779B9 + i) ^ (n << 13)) & 0xFFFFFFFF")?.wide, 0);
+    assert_eq!(count("picks[0] = (picks[1] * 0x9E3779B9) >> 16")?.wide, 2);
+    Ok(())
+}
+
 fn arithmetic_is_narrowed() -> Outcome {
     for body in [
         "if i < len(a): a[i] = 2 * b[i] + a[i]",
@@ -267,10 +279,7 @@ fn carried_records_stay_in_registers() -> Outcome {
         "v = Vec()\nfor k in range(n):\n    if a[k] > v.x: v = v + Vec(x=a[k], y=b[k])\nb[0] = v.x * v.y",
         "u, v = Vec(x=a[0]), Vec(y=a[1])\nfor k in range(n): u, v = v, u + v\nb[0] = u.x * v.y",
     ] {
-        let program =
-            gridlet::Program::load(Source::text(format!("{vector}{}", kernel(body))), &gridlet::Options::new())?;
-        let ptx = String::from_utf8(program.emit(Emit::Ptx, "kernel", None, None)?)?;
-        assert!(!ptx.contains(".local"), "{body}");
+        assert!(!ptx(format!("{vector}{}", kernel(body)))?.contains(".local"), "{body}");
     }
     Ok(())
 }

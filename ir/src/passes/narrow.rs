@@ -1,4 +1,4 @@
-//! Does 64-bit integer arithmetic in 32 bits, and signed division as unsigned, where the ranges allow.
+//! Does 64-bit integer arithmetic in 32 bits, and signed division as unsigned, where the ranges or the uses allow.
 //!
 //! A GPU has 32-bit registers and no divider. A narrowed value is widened again at once, so the rest of the function is
 //! unchanged; where its user is narrowed too, the two casts cancel.
@@ -18,16 +18,48 @@ pub fn narrow(function: &Function, facts: Facts) -> (Function, EntitySet<Value>)
         Op::Set(slot, _) if !findings[value].operands[0].fits(Scalar::I32) => _ = wide_slots.insert(slot),
         _ => {}
     });
-    let mut pass = Narrow { findings, wide_slots, narrow_slots: SecondaryMap::new(), exact: EntitySet::new() };
+    let high_bits_used = high_bits_used(function, &findings);
+    let mut pass =
+        Narrow { findings, wide_slots, high_bits_used, narrow_slots: SecondaryMap::new(), exact: EntitySet::new() };
     let mut function = Copier::rebuild(function, &mut pass);
     dead::remove_dead_code(&mut function);
     (function, pass.exact)
+}
+
+/// Whether the low 32 bits of an operation depend only on the low 32 bits of its operands.
+fn keeps_to_low_bits(op: BinaryOp, found: &Finding) -> bool {
+    use BinaryOp::*;
+    matches!(op, Add | Sub | Mul | And | Or | Xor) || op == Shl && found.operands[1].fits(Scalar::U32)
+}
+
+/// The values of which more than the low 32 bits may matter. Hash functions mask or store away the rest.
+fn high_bits_used(function: &Function, findings: &Findings) -> EntitySet<Value> {
+    let (mut values, mut used) = (Vec::new(), EntitySet::new());
+    function.walk(function.body, &mut |value, _| values.push(value));
+    for value in values.into_iter().rev() {
+        let (node, found) = (&function[value], &findings[value]);
+        let is_mask = |operand| function.constant(operand).is_some_and(|bits| bits >> 32 == 0);
+        let uses_high_bits = match node.op {
+            Op::Cast(_) => node.ty.as_scalar().is_none_or(|ty| !ty.is_integer() || ty.size() == 8),
+            // A mask that changes nothing is dropped.
+            Op::Binary(BinaryOp::And, _, mask) if is_mask(mask) && found.choice.is_none() => false,
+            Op::Binary(op, ..) if keeps_to_low_bits(op, found) => used.contains(value),
+            _ => true,
+        };
+        if uses_high_bits {
+            node.op.for_each_operand(|operand| _ = used.insert(operand));
+        } else if let Op::Binary(BinaryOp::Shl, _, count) = node.op {
+            used.insert(count);
+        }
+    }
+    used
 }
 
 struct Narrow {
     findings: Findings,
     /// The source's slots that some assignment does not fit an `int32`.
     wide_slots: EntitySet<Slot>,
+    high_bits_used: EntitySet<Value>,
     narrow_slots: SecondaryMap<Slot, Option<Slot>>,
     exact: EntitySet<Value>,
 }
@@ -70,7 +102,9 @@ impl Narrow {
         let mut as_type = |value, ty| cast(builder, copier.value(value), ty);
         let op = match source[value].op {
             Op::Binary(op, a, b) if source.scalar_type(a).is_integer() => {
-                let ty = binary_type(op, source.scalar_type(a), found);
+                let is_cut =
+                    is_wide(a) && !fits && !self.high_bits_used.contains(value) && keeps_to_low_bits(op, found);
+                let ty = if is_cut { Scalar::U32 } else { binary_type(op, source.scalar_type(a), found) };
                 let [a, b] = [a, b].map(|operand| as_type(operand, ty));
                 let (first_new, result) = (builder.nodes.next_key(), builder.binary(op, a, b));
                 // A twin that was there before may run where this node's ranges do not hold.
@@ -145,9 +179,7 @@ fn binary_type(op: BinaryOp, ty: Scalar, found: &Finding) -> Scalar {
         FloorDiv | Mod if both.fits(Scalar::U32) && ty.size() >= 4 => Scalar::U32,
         FloorDiv | Mod if both.low >= 0 && ty.size() == 8 => Scalar::U64,
         _ if ty.size() < 8 => ty,
-        // The low bits of these depend only on the low bits of their operands.
-        Add | Sub | Mul | And | Or | Xor if fits => Scalar::I32,
-        Shl if fits && right.fits(Scalar::U32) => Scalar::I32,
+        _ if fits && keeps_to_low_bits(op, found) => Scalar::I32,
         Shr if right.fits(Scalar::U32) => narrow_type(left).unwrap_or(ty),
         FloorDiv if both.fits(Scalar::I32) && (left.low > i32::MIN.into() || right.low >= 0) => Scalar::I32,
         Mod | Min | Max => narrow_type(both).unwrap_or(ty),
