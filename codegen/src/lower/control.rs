@@ -28,6 +28,7 @@ pub(super) enum Next {
     Return,
 }
 
+#[derive(Default)]
 pub(super) struct Flow<'ctx> {
     contents: SecondaryMap<Block, Contents>,
     /// The joins that still take edges, innermost last.
@@ -60,9 +61,14 @@ struct Header<'ctx> {
     slots: Vec<(Slot, Vec<PhiValue<'ctx>>)>,
 }
 
+/// Whether a node is one that only decides what runs next, and is sure to end.
+fn is_control(op: &Op) -> bool {
+    op.is_exit() || matches!(op, Op::If { .. } | Op::For { .. } | Op::Scope(_))
+}
+
 impl Flow<'_> {
     pub fn of(function: &Function) -> Self {
-        let mut flow = Self { contents: SecondaryMap::new(), joins: Vec::new(), exits: SecondaryMap::new() };
+        let mut flow = Self::default();
         flow.survey(function, function.body);
         flow
     }
@@ -70,8 +76,8 @@ impl Flow<'_> {
     fn survey(&mut self, function: &Function, block: Block) {
         let (mut sets, mut observes, mut meets_others, mut works) = (Vec::new(), false, false, false);
         for op in function[block].body.iter().map(|&value| &function[value].op) {
-            let is_control = op.is_exit() || matches!(op, Op::If { .. } | Op::For { .. } | Op::Scope(_));
-            works |= !(is_control || op.is_pure() || matches!(op, Op::Check { .. } | Op::Index { .. } | Op::Get(_)));
+            works |=
+                !(is_control(op) || op.is_pure() || matches!(op, Op::Check { .. } | Op::Index { .. } | Op::Get(_)));
             match op {
                 Op::Set(slot, _) => sets.push(*slot),
                 Op::Atomic { .. } | Op::CompareSwap { .. } | Op::Load { hint: CacheHint::Volatile, .. } => {
@@ -102,11 +108,16 @@ impl<'ctx> Lowering<'_, 'ctx> {
     pub(super) fn block(&mut self, block: Block, next: Next) -> Outcome {
         let body = &self.function[block].body;
         for (index, &value) in body.iter().enumerate() {
+            if is_control(&self.function[value].op) {
+                self.settle_checks();
+            }
+            self.faults.can_wait = !self.flow.contents[block].works;
             deeper(|| self.node(value, (index + 1 == body.len()).then_some(next)))?;
             if self.has_left() {
                 return Ok(());
             }
         }
+        self.settle_checks();
         self.go(next);
         Ok(())
     }

@@ -119,7 +119,7 @@ struct Lowering<'a, 'ctx> {
     /// Empty unless the kernel is sanitized.
     copied: EntitySet<Value>,
     flow: control::Flow<'ctx>,
-    faults: report::FaultBlocks<'ctx>,
+    faults: report::Faults<'ctx>,
     frame: Option<Frame<'a, 'ctx>>,
     variables: variables::Variables<'ctx>,
 }
@@ -141,7 +141,7 @@ impl<'a, 'ctx> Lowering<'a, 'ctx> {
             slots: SecondaryMap::new(),
             copied: if cx.settings.sanitize { memory::copied_elements(function) } else { EntitySet::new() },
             flow: control::Flow::of(function),
-            faults: report::FaultBlocks::default(),
+            faults: report::Faults::default(),
             frame: cx.debug.and_then(|debug| debug.frame(function, llvm)),
             variables: variables::Variables::default(),
         }

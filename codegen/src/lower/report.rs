@@ -1,7 +1,8 @@
 //! Faults and prints: the device's side of [`gridlet_ir::artifact::channel`].
 //!
 //! A check is one comparison and one branch. All the checks of a function branch to the same few blocks, whose phis
-//! collect the site and its values, since code for each check would double the time to compile.
+//! collect the site and its values, since code for each check would double the time to compile. Where a block does
+//! nothing but check, its checks share one branch too, and selects pick out the first that failed.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -20,9 +21,15 @@ use super::{Lowering, Outcome};
 /// A value of a message: its type and its leaves.
 type Argument<'ctx> = (Scalar, Vec<Ll<'ctx>>);
 
-/// The blocks that failed checks go to, by how many words they take and how wide those are.
 #[derive(Default)]
-pub(super) struct FaultBlocks<'ctx>(BTreeMap<(usize, u32), FaultBlock<'ctx>>);
+pub(super) struct Faults<'ctx> {
+    /// The blocks that failed checks go to, by how many words they take and how wide those are.
+    blocks: BTreeMap<(usize, u32), FaultBlock<'ctx>>,
+    /// Whether nothing would come of going on past a failed check, so that it can share a later one's branch.
+    pub can_wait: bool,
+    /// The checks that have had no branch yet, each as its condition, and its site and words.
+    waiting: Vec<(Ll<'ctx>, Vec<Ll<'ctx>>)>,
+}
 
 struct FaultBlock<'ctx> {
     block: BasicBlock<'ctx>,
@@ -43,16 +50,73 @@ impl<'ctx> Lowering<'_, 'ctx> {
         message: Arc<Message>,
         args: &[Argument<'ctx>],
     ) -> Outcome {
-        let (passed, failed) = (self.emit.block(), self.emit.block());
-        self.emit.branch(ok, passed, failed);
-        self.emit.enter(failed);
+        let emit = self.emit;
+        if self.faults.can_wait && !self.cx.settings.stop_on_fault {
+            let words = self.fault_words(kind, message, args)?;
+            self.wait(ok, words);
+            return Ok(());
+        }
+        let (passed, failed) = (emit.block(), emit.block());
+        emit.branch(ok, passed, failed);
+        emit.enter(failed);
         self.fail(kind, message, args)?;
-        self.emit.enter(passed);
+        emit.enter(passed);
         Ok(())
     }
 
     /// Ends the current block with a fault.
     pub(super) fn fail(&mut self, kind: FaultKind, message: Arc<Message>, args: &[Argument<'ctx>]) -> Outcome {
+        let words = self.fault_words(kind, message, args)?;
+        self.wait(self.emit.int(1, 0), words);
+        self.fail_first_waiting();
+        Ok(())
+    }
+
+    /// Goes on only if the waiting checks pass.
+    pub(super) fn settle_checks(&mut self) {
+        let emit = self.emit;
+        // A condition may be poison once an earlier one is false, which `and` would spread.
+        let both = |earlier, later| emit.select(earlier, later, emit.int(1, 0));
+        let Some(ok) = self.faults.waiting.iter().map(|&(ok, _)| ok).reduce(both) else { return };
+        let (passed, failed) = (emit.block(), emit.block());
+        emit.branch(ok, passed, failed);
+        emit.enter(failed);
+        self.fail_first_waiting();
+        emit.enter(passed);
+    }
+
+    fn wait(&mut self, ok: Ll<'ctx>, words: Vec<Ll<'ctx>>) {
+        let is_alike = |other: &[Ll<'ctx>]| other.iter().map(Ll::get_type).eq(words.iter().map(Ll::get_type));
+        if self.faults.waiting.last().is_some_and(|(_, other)| !is_alike(other)) {
+            self.settle_checks();
+        }
+        self.faults.waiting.push((ok, words));
+    }
+
+    /// Ends the current block with the first fault among the waiting checks, of which one fails.
+    fn fail_first_waiting(&mut self) {
+        let emit = self.emit;
+        if self.cx.settings.stop_on_fault {
+            self.claim_fault();
+            self.target.stop(&self.at);
+        } else {
+            // Were the block empty, LLVM would drop it, and copy the words on the path that does not fail.
+            emit.assembly("", "", true, &[], &[]);
+        }
+        let (_, mut words) = self.faults.waiting.pop().expect("a check is waiting");
+        while let Some((ok, own)) = self.faults.waiting.pop() {
+            words.iter_mut().zip(own).for_each(|(word, own)| *word = emit.select(ok, *word, own));
+        }
+        emit.jump(self.fault_edge(words));
+    }
+
+    /// Makes a site, and gives its number and then its values.
+    fn fault_words(
+        &mut self,
+        kind: FaultKind,
+        message: Arc<Message>,
+        args: &[Argument<'ctx>],
+    ) -> Outcome<Vec<Ll<'ctx>>> {
         let emit = self.emit;
         let text = self.text(message, args, FAULT_WORDS)?;
         let faults = &mut self.kernel.sites.faults;
@@ -65,23 +129,14 @@ impl<'ctx> Lowering<'_, 'ctx> {
             _ => None,
         };
         words.extend(args.iter().map(narrow).collect::<Option<Vec<_>>>().unwrap_or_else(|| self.words(args)));
-
-        if self.cx.settings.stop_on_fault {
-            self.claim_fault();
-            self.target.stop(&self.at);
-        } else {
-            // Were the block empty, LLVM would drop it, and copy the words on the path that does not fail.
-            emit.assembly("", "", true, &[], &[]);
-        }
-        emit.jump(self.fault_edge(words));
-        Ok(())
+        Ok(words)
     }
 
     /// Notes an edge from the current block, and gives the block to branch to.
     fn fault_edge(&mut self, words: Vec<Ll<'ctx>>) -> BasicBlock<'ctx> {
         let key = (words.len().max(3), words.last().map_or(32, |&word| bits(word)));
         let shared =
-            self.faults.0.entry(key).or_insert_with(|| FaultBlock { block: self.emit.block(), edges: Vec::new() });
+            self.faults.blocks.entry(key).or_insert_with(|| FaultBlock { block: self.emit.block(), edges: Vec::new() });
         shared.edges.push((self.emit.current_block(), words));
         shared.block
     }
@@ -90,7 +145,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
     pub(super) fn finish_faults(&mut self) {
         let emit = self.emit;
         self.locate(&self.function.header.origin);
-        while let Some(((count, width), FaultBlock { block, edges })) = self.faults.0.pop_first() {
+        while let Some(((count, width), FaultBlock { block, edges })) = self.faults.blocks.pop_first() {
             emit.enter(block);
             let column = |index: usize| {
                 let ty = edges.iter().find_map(|(_, words)| words.get(index))?.get_type();
@@ -101,7 +156,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
             };
             let mut words: Vec<_> = (0..count).map_while(column).collect();
             words[1..].iter_mut().for_each(|word| *word = emit.resize(*word, 64, true));
-            match self.faults.0.get_mut(&(count, 64)).filter(|_| width == 32) {
+            match self.faults.blocks.get_mut(&(count, 64)).filter(|_| width == 32) {
                 Some(wide) => {
                     wide.edges.push((block, words));
                     emit.jump(wide.block);
