@@ -185,6 +185,23 @@ impl Function {
         if let Op::Const(bits) = self[value].op { Some(bits) } else { None }
     }
 
+    /// How many trips a node makes unless it is left early, if it is a `For` with constant bounds.
+    pub fn trips(&self, value: Value) -> Option<u64> {
+        let Op::For { start, stop, step, .. } = self[value].op else { return None };
+        let number = |bound| Some(crate::scalar::to_integer(self.scalar_type(bound), self.constant(bound)?));
+        let (distance, step) = (number(stop)? - number(start)?, number(step)?);
+        Some(((distance + step - step.signum()).checked_div(step)?).max(0) as u64)
+    }
+
+    /// How many elements come before a place in row-major order, if its indices are constants inside a fixed shape.
+    pub fn position(&self, place: &crate::Place) -> Option<u64> {
+        let mut axes = place.indices.iter().zip(&self.view_type(place.view).shape);
+        axes.try_fold(0, |before, (&index, &extent)| {
+            let (index, extent) = (self.constant(index)?, extent?);
+            (index < extent).then(|| before * extent + index)
+        })
+    }
+
     /// Calls `visit` on each node of `block` in order, and after each on those of its nested blocks.
     pub fn walk(&self, block: Block, visit: &mut impl FnMut(Value, &Node)) {
         for &value in &self[block].body {

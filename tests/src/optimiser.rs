@@ -17,6 +17,8 @@ pub fn trials() -> Vec<Trial> {
         checks_leave_loop_nests,
         checks_that_depend_on_memory_stay,
         small_loops_are_unrolled,
+        longer_loops_are_unrolled_if_none_is_left,
+        constant_indices_keep_arrays_out_of_memory,
         arithmetic_is_narrowed,
         masked_arithmetic_is_narrowed,
         unchecked_mode_keeps_wraps_and_other_checks,
@@ -35,6 +37,7 @@ struct Counts {
     tests: usize,
     tests_in_loops: usize,
     loops: usize,
+    loads: usize,
     comparisons: usize,
     wraps: usize,
     /// Arithmetic, comparisons and loop counters of 64 bits.
@@ -56,6 +59,7 @@ impl Counts {
                 self.tests_in_loops += usize::from(in_loop);
             }
             self.loops += usize::from(matches!(op, Op::For { .. }));
+            self.loads += usize::from(matches!(op, Op::Load { .. }));
             self.comparisons += usize::from(matches!(op, Op::Compare(..)));
             self.wraps += usize::from(matches!(op, Op::Index { wrap: true, .. }));
             if let Op::Binary(_, a, _) | Op::Compare(_, a, _) | Op::For { start: a, .. } = *op {
@@ -210,6 +214,23 @@ fn small_loops_are_unrolled() -> Outcome {
     let counts = count("for r in range(2):\n    for c in range(3): m[i + r, c] += 1")?;
     assert_eq!((counts.loops, counts.tests, counts.comparisons), (0, 1, 2));
     assert_eq!(count("for c in range(100): m[i, c] += 1")?.loops, 1);
+    Ok(())
+}
+
+fn longer_loops_are_unrolled_if_none_is_left() -> Outcome {
+    let row = "for c in range(16): m[i, c] += 1";
+    assert_eq!(count(row)?.loops, 0);
+    assert_eq!(count(&format!("{row}\nfor k in range(n): a[k] = 0"))?.loops, 2);
+    assert_eq!(count("for c in range(16): m[i, c] = math.exp(a[c])")?.loops, 1);
+    Ok(())
+}
+
+fn constant_indices_keep_arrays_out_of_memory() -> Outcome {
+    let fill = "s = cuda.local.array((2, 3), float32)\nfor c in range(3): s[1, c] = n + c";
+    assert_eq!(count(&format!("{fill}\na[0] = s[1, 0] * s[-1][2] + s[0, 1]"))?.loads, 0);
+    assert_eq!(count(&format!("{fill}\na[0] = s[1, 0] * s[1, n]"))?.loads, 2);
+    let source = format!("WEIGHTS = np.array([[1, -2], [3, 4]], np.int16)\n{}", kernel("a[0] = WEIGHTS[0, 1] * n"));
+    assert_eq!(count_in(&source, &Settings::default())?.loads, 0);
     Ok(())
 }
 

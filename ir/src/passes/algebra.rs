@@ -1,7 +1,7 @@
 //! Rewrites of one node in terms of the nodes that it uses. They hold for every value, NaNs and zeros too.
 
 use super::views;
-use crate::{BinaryOp, Builder, CompareOp, Op, Scalar, Type, UnaryOp, Value, scalar};
+use crate::{BinaryOp, Builder, CompareOp, Op, Place, Scalar, Type, UnaryOp, Value, scalar};
 
 /// Adds a node in its simplest form.
 pub fn push(builder: &mut Builder, mut op: Op, ty: Type) -> Value {
@@ -14,6 +14,7 @@ pub fn push(builder: &mut Builder, mut op: Op, ty: Type) -> Value {
         Op::Select(condition, a, b) => rewrite_select(builder, condition, a, b),
         Op::Cast(a) => rewrite_cast(builder, a, &ty),
         Op::Extract(tuple, index) => rewrite_extract(builder, tuple, index),
+        Op::Load { ref place, .. } => rewrite_load(builder, place, &ty),
         _ => views::compose(builder, &op, &ty),
     };
     rewritten.unwrap_or_else(|| builder.push(op, ty))
@@ -85,9 +86,9 @@ fn rewrite_binary(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Op
 fn rewrite_division(builder: &mut Builder, a: Value, b: Value) -> Option<Value> {
     let ty = builder.scalar_type(b);
     let divisor = scalar::to_float(ty, builder.constant(b)?);
-    // Within these bounds the reciprocal is a normal number of every float type.
-    let is_power = (-14..=14).any(|exponent| divisor.abs() == 2f64.powi(exponent));
-    let reciprocal = is_power.then(|| builder.push(Op::Const(scalar::from_float(ty, 1.0 / divisor)), ty.into()))?;
+    let reciprocal = scalar::from_float(ty, 1.0 / divisor);
+    let is_exact = divisor.to_bits() << 12 == 0 && scalar::to_float(ty, reciprocal) * divisor == 1.0;
+    let reciprocal = is_exact.then(|| builder.push(Op::Const(reciprocal), ty.into()))?;
     Some(builder.binary(BinaryOp::Mul, a, reciprocal))
 }
 
@@ -133,6 +134,15 @@ fn rewrite_cast(builder: &mut Builder, a: Value, ty: &Type) -> Option<Value> {
     let (first, middle, last) = (builder.scalar_type(original), builder.scalar_type(a), ty.as_scalar()?);
     let keeps_low_bits = first.is_integer() && middle.is_integer() && last.is_integer() && last.size() <= middle.size();
     (widens(first, middle) || keeps_low_bits).then(|| builder.cast(original, last))
+}
+
+/// An element of a table at constant indices is a constant.
+fn rewrite_load(builder: &mut Builder, place: &Place, ty: &Type) -> Option<Value> {
+    let Op::Table(bytes) = &builder[place.view].op else { return None };
+    let element = ty.as_scalar().filter(|ty| !ty.is_complex())?;
+    let bytes = bytes.chunks(element.size() as usize).nth(builder.position(place)? as usize)?;
+    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    Some(builder.push(Op::Const(scalar::normalise(element, bits)), ty.clone()))
 }
 
 fn rewrite_extract(builder: &mut Builder, tuple: Value, index: u32) -> Option<Value> {

@@ -14,6 +14,7 @@ mod prune;
 mod ranges;
 mod simplify;
 mod slots;
+mod split;
 mod storage;
 mod twins;
 mod unchecked;

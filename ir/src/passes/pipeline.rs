@@ -5,6 +5,7 @@ use hashbrown::HashSet;
 
 use super::checks::merge_checks;
 use super::prune::prune;
+use super::split::split_local_arrays;
 use super::unroll::unroll_small_loops;
 use super::{inline_calls, limits, simplify, storage, twins, unchecked};
 use crate::abi::{DebugInfo, Facts, Settings};
@@ -49,6 +50,7 @@ pub const SPECIALISE: &[Pass] = &[
     Pass { name: "inline", stage: Stage::Second, run: inline },
     Pass { name: "twins", stage: Stage::Second, run: merge_twins },
     Pass { name: "unroll", stage: Stage::Second, run: |job| job.optimise(|function, _| unroll_small_loops(function)) },
+    Pass { name: "split", stage: Stage::Second, run: split },
     // A second round turns into selects the branches that the first has emptied, and the ranges see through those.
     Pass { name: "simplify", stage: Stage::Second, run: |job| job.optimise(|function, _| simplify(function)) },
     Pass { name: "prune", stage: Stage::Second, run: |job| job.optimise(prune) },
@@ -140,6 +142,11 @@ fn merge_twins(job: &mut Job<'_>) -> Outcome {
         job.module[job.entry] = twins::merge(&job.module[job.entry], job.facts.twins);
     }
     Ok(())
+}
+
+fn split(job: &mut Job<'_>) -> Outcome {
+    // The sanitizer looks for reads of unwritten elements.
+    if job.settings.sanitize { Ok(()) } else { job.optimise(|function, _| split_local_arrays(function)) }
 }
 
 fn narrow(job: &mut Job<'_>) -> Outcome {
