@@ -25,6 +25,9 @@ pub fn trials() -> Vec<Trial> {
         inlining_follows_the_source_size,
         long_kernels_and_chains_of_calls_stay_linear,
         carried_records_stay_in_registers,
+        only_busy_divisions_use_the_assemblers_helper,
+        sines_share_their_code_for_huge_angles,
+        loops_that_gain_nothing_are_not_copied,
     ]
 }
 
@@ -302,5 +305,30 @@ fn carried_records_stay_in_registers() -> Outcome {
     ] {
         assert!(!ptx(format!("{vector}{}", kernel(body)))?.contains(".local"), "{body}");
     }
+    Ok(())
+}
+
+fn only_busy_divisions_use_the_assemblers_helper() -> Outcome {
+    let forms = |body: &str| ptx(kernel(body)).map(|ptx| (ptx.contains("div.rn.f32"), ptx.contains("gridlet_divide")));
+    let sum = "t = float32(0)\nfor k in range(n):\n    for j in range(200): t += m[k, j]";
+    assert_eq!(forms(&format!("{sum}\na[i] = t / b[i]"))?, (false, false));
+    assert_eq!(forms(&format!("{sum}\nfor k in range(8): a[k] /= t"))?, (false, true));
+    assert_eq!(forms(&format!("{sum} / b[j]\na[i] = t"))?, (true, false));
+    Ok(())
+}
+
+fn sines_share_their_code_for_huge_angles() -> Outcome {
+    let body = "for k in range(n): a[k] = math.sin(b[k]) + math.sin(m[0, k]) + math.sin(m[1, k])";
+    // Only that code uses `float64`.
+    let copies = |body| ptx(kernel(body)).map(|ptx| ptx.matches("mul.f64").count());
+    assert_eq!(copies(body)?, 1);
+    Ok(())
+}
+
+fn loops_that_gain_nothing_are_not_copied() -> Outcome {
+    let stores = |body: &str| ptx(kernel(body)).map(|ptx| ptx.matches("st.global.f32").count());
+    let paths = "t = a[i]\nfor k in range(9):\n    for j in range(n): t = t * t + 1\n    b[k] = t";
+    // There may be a second copy, for when the inner loop has no trips.
+    assert!(stores(paths)? <= 2);
     Ok(())
 }

@@ -5,11 +5,9 @@
 
 use gridlet_ir::Scalar;
 
+use super::forms::Form;
 use super::target::compute;
 use crate::lower::emit::{Emitter, Ll};
-
-/// With more than this many in a kernel, sharing the helper is quicker.
-pub const MAX_WRITTEN_OUT: usize = 6;
 
 /// The steps are exact unless the dividend, the reciprocal or the quotient is below 2^-100 or no number. Then they are
 /// done again in `float64`, where nothing underflows. Its first estimate is already right for zeros and infinities.
@@ -43,10 +41,20 @@ const SQUARE_ROOT: &str = "{
     setp.eq.f32 own, x, 0.0; setp.eq.or.f32 own, x, 0f7F800000, own; selp.f32 $0, x, root, own;
 }";
 
-pub fn divide<'ctx>(emit: &Emitter<'ctx>, a: Ll<'ctx>, b: Ll<'ctx>) -> Ll<'ctx> {
-    compute(emit, DIVIDE, Scalar::F32, &[a, b])
+/// Gives `None` for PTX's own instruction, as [`square_root`] does.
+pub fn divide<'ctx>(emit: &Emitter<'ctx>, form: Form, a: Ll<'ctx>, b: Ll<'ctx>) -> Option<Ll<'ctx>> {
+    in_form(emit, form, "gridlet_divide", DIVIDE, &[a, b])
 }
 
-pub fn square_root<'ctx>(emit: &Emitter<'ctx>, x: Ll<'ctx>) -> Ll<'ctx> {
-    compute(emit, SQUARE_ROOT, Scalar::F32, &[x])
+pub fn square_root<'ctx>(emit: &Emitter<'ctx>, form: Form, x: Ll<'ctx>) -> Option<Ll<'ctx>> {
+    in_form(emit, form, "gridlet_square_root", SQUARE_ROOT, &[x])
+}
+
+fn in_form<'ctx>(emit: &Emitter<'ctx>, form: Form, name: &str, steps: &str, args: &[Ll<'ctx>]) -> Option<Ll<'ctx>> {
+    let write_out = |args: &[Ll<'ctx>]| compute(emit, steps, Scalar::F32, args);
+    match form {
+        Form::Native => None,
+        Form::WrittenOut => Some(write_out(args)),
+        Form::Called => Some(emit.out_of_line(name, args, write_out)),
+    }
 }

@@ -1,34 +1,61 @@
-//! Decides whether a kernel needs libNVVM's optimiser, which is most of libNVVM's time.
+//! Decides how much work a kernel gives to libNVVM and ptxas, and above all whether it needs libNVVM's optimiser, which
+//! is most of libNVVM's time.
 //!
 //! The passes have already inlined, folded and numbered values, and ptxas is an optimiser too. What only libNVVM does
-//! is to transform loops, keep local arrays in registers, infer address spaces and turn division by a constant into
+//! is to transform loops, keep local records in registers, infer address spaces and turn division by a constant into
 //! multiplication. A kernel that has no use for those comes out as fast without it.
 
 use gridlet_ir::passes::Verified;
-use gridlet_ir::{BinaryOp, Function, Node, Op, Scalar, ThreadOp, scalar};
+use gridlet_ir::{BinaryOp, Function, Node, Op, Scalar, ThreadOp, Value};
+use hashbrown::HashMap;
 
-use super::division;
-use crate::toolkit::ToolOptions;
+use super::forms::{self, Form};
+use super::unrolling;
+use super::workload::Workload;
+use crate::lower::emit::Unrolling;
+use crate::toolkit::{DebugInfo, ToolOptions};
 
 /// The option that turns the optimiser off.
 pub const UNOPTIMISED: &str = "-opt=0";
+
+/// The choices for one kernel. The default leaves all to NVIDIA's tools.
+#[derive(Default)]
+pub struct Effort {
+    pub division: Form,
+    pub square_root: Form,
+    pub shares_huge_angles: bool,
+    /// Whether to use [`super::address`].
+    pub shapes_addresses: bool,
+    /// Empty unless the kernel is the only function.
+    pub unrolling: HashMap<Value, Unrolling>,
+}
+
+impl Effort {
+    pub fn of(kernel: &Function, options: &ToolOptions) -> Self {
+        let mut effort = Self::default();
+        if options.debug_info == DebugInfo::Full {
+            return effort;
+        }
+        effort.shapes_addresses = options.nvvm_options.iter().any(|option| option == UNOPTIMISED);
+        let Some(workload) = Workload::of(kernel) else { return effort };
+        effort.unrolling = unrolling::plan(&workload);
+        // Other options may ask for less exact results.
+        if kernel.header.options.fastmath || options.nvvm_options.iter().any(|option| option != UNOPTIMISED) {
+            return effort;
+        }
+        (effort.division, effort.square_root) = (Form::of_division(&workload), Form::of_square_root(&workload));
+        if let Some(loops) = forms::share_huge_angles(&workload).filter(|_| options.nvvm_options.is_empty()) {
+            effort.shares_huge_angles = true;
+            loops.into_iter().for_each(|value| _ = effort.unrolling.entry(value).or_insert(Unrolling::All));
+        }
+        effort
+    }
+}
 
 pub fn needs_optimiser(kernel: &Verified) -> bool {
     let (function, mut needs) = (kernel.kernel(), false);
     function.walk(function.body, &mut |_, node| needs |= gains(function, node));
     needs
-}
-
-/// Whether to use [`division`]. An optimised kernel does not, since unrolling its loops would multiply the copies.
-pub fn writes_out_division(kernel: &Verified, options: &ToolOptions) -> bool {
-    let (function, mut count) = (kernel.kernel(), 0);
-    function.walk(function.body, &mut |_, node| {
-        let is_root = matches!(&node.op, Op::Math(math, _) if math.row().name == "sqrtf");
-        count += usize::from(is_root || matches!(node.op, Op::Binary(BinaryOp::Div, ..)));
-    });
-    // Other options may ask for less exact results.
-    let is_plain = options.nvvm_options == [UNOPTIMISED] && !options.fast_math;
-    is_plain && !needs_optimiser(kernel) && count <= division::MAX_WRITTEN_OUT
 }
 
 fn gains(function: &Function, node: &Node) -> bool {
@@ -37,10 +64,6 @@ fn gains(function: &Function, node: &Node) -> bool {
         Op::Thread(ThreadOp::External { .. }) => true,
         // A second result comes through local memory, and the long polynomials of `float64` are a fifth slower.
         Op::Math(math, _) => math.row().results.len() > 1 || (!math.row().exact && node.ty == Scalar::F64.into()),
-        Op::Binary(BinaryOp::Div, _, divisor) => {
-            let is_power_of_two = |bits| scalar::to_float(function.scalar_type(*divisor), bits).to_bits() << 12 == 0;
-            function.constant(*divisor).is_some_and(is_power_of_two)
-        }
         Op::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, _, divisor) => {
             function.constant(*divisor).is_some_and(|divisor| !divisor.is_power_of_two())
         }

@@ -1,6 +1,8 @@
 //! Rows of the math table on the GPU: an intrinsic where one instruction does, and otherwise libdevice.
 
+use gridlet_ir::Scalar;
 use gridlet_ir::math::Math;
+use inkwell::FloatPredicate;
 
 use crate::lower::emit::{Emitter, Ll};
 
@@ -25,6 +27,23 @@ const INTRINSICS: [(&str, &str); 14] = [
 /// The functions that `fastmath` swaps for their `fast_` forms, as nvcc's `-use_fast_math` does.
 const HAS_FAST_FORM: [&str; 10] =
     ["sinf", "cosf", "tanf", "sincosf", "expf", "exp10f", "logf", "log2f", "log10f", "powf"];
+
+/// From here on, libdevice reduces a `float32` angle with a loop over the digits of 2/π.
+const HUGE_ANGLE: f32 = 105_615.0;
+
+pub fn reduces_angle(math: Math) -> bool {
+    ["sinf", "cosf", "tanf"].contains(&math.row().name)
+}
+
+/// Calls a function that [`reduces_angle`], out of line for a huge one. The test is libdevice's own, so the optimiser
+/// drops that case from the copy in line.
+pub fn call_sharing_huge_angles<'ctx>(emit: &Emitter<'ctx>, math: Math, angle: Ll<'ctx>) -> Ll<'ctx> {
+    let compute = |args: &[Ll<'ctx>]| call(emit, math, args, false)[0];
+    let size = emit.apply("llvm.nvvm.fabs.f", angle.get_type(), &[angle]);
+    let limit = emit.scalar(Scalar::F32, HUGE_ANGLE.to_bits().into());
+    let shared = || emit.out_of_line(&format!("gridlet_{}", math.row().name), &[angle], compute);
+    emit.choose(emit.compare_floats(FloatPredicate::ULT, size, limit), || compute(&[angle]), shared)
+}
 
 pub fn call<'ctx>(emit: &Emitter<'ctx>, math: Math, args: &[Ll<'ctx>], fast: bool) -> Vec<Ll<'ctx>> {
     let row = math.row();

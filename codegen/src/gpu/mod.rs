@@ -1,9 +1,11 @@
 //! Kernels for NVIDIA's GPUs: from Gridlet's IR to NVVM IR, then through a [`Toolkit`] to PTX and a cubin.
 
+mod address;
 mod cubin;
 mod dialect;
 mod division;
 mod effort;
+mod forms;
 mod grid_sync;
 mod math;
 mod memory;
@@ -12,6 +14,8 @@ mod paths;
 mod target;
 #[cfg(test)]
 mod tests;
+mod unrolling;
+mod workload;
 
 use std::path::Path;
 use std::time::Instant;

@@ -7,15 +7,16 @@ use std::cell::{Cell, RefCell};
 
 use gridlet_ir::math::Math;
 use gridlet_ir::passes::Verified;
-use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, Register, Scalar, WarpOp};
+use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, Register, Scalar, Value, WarpOp};
 use hashbrown::HashMap;
 use inkwell::module::Linkage;
 use inkwell::types::BasicType;
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 
+use super::effort::Effort;
 use super::grid_sync::GridSync;
-use super::{division, effort, math, memory, outside};
-use crate::lower::emit::{Emitter, Ll, Ty, bits};
+use super::{address, division, math, memory, outside};
+use crate::lower::emit::{Emitter, Ll, Ty, Unrolling, bits};
 use crate::lower::target::{At, Target, Unsupported};
 use crate::toolkit::{Arch, ToolOptions};
 
@@ -25,7 +26,7 @@ pub const SHARED: u16 = 3;
 /// The target for one kernel.
 pub struct Gpu<'ctx> {
     arch: Arch,
-    writes_out_division: bool,
+    effort: Effort,
     fast_math: bool,
     cooperative: bool,
     /// The static shared arrays, by their offsets.
@@ -84,16 +85,9 @@ fn float_intrinsic<'ctx>(emit: &Emitter<'ctx>, name: &str, args: &[Ll<'ctx>]) ->
 
 impl<'ctx> Gpu<'ctx> {
     pub fn new(options: &ToolOptions, kernel: &Verified) -> Self {
-        let writes_out_division = effort::writes_out_division(kernel, options);
+        let effort = Effort::of(kernel.kernel(), options);
         let (fast_math, cooperative) = (kernel.kernel().header.options.fastmath, kernel.effects().grid_sync);
-        Self {
-            arch: options.arch,
-            writes_out_division,
-            fast_math,
-            cooperative,
-            shared: RefCell::default(),
-            stops: Cell::new(0),
-        }
+        Self { arch: options.arch, effort, fast_math, cooperative, shared: RefCell::default(), stops: Cell::new(0) }
     }
 
     fn require(&self, least: u32, feature: &str) -> Result<(), Unsupported> {
@@ -137,6 +131,10 @@ impl<'ctx> Target<'ctx> for Gpu<'ctx> {
         self.finish(at);
         // Without a claim on memory, it leaves the optimiser free to keep values in registers across checks.
         at.emit.assembly("exit;", "", true, &[], &[]);
+    }
+
+    fn unrolling(&self, counted_loop: Value) -> Option<Unrolling> {
+        self.effort.unrolling.get(&counted_loop).copied()
     }
 
     fn mark_statement(&self, at: &At<'_, 'ctx>) {
@@ -263,8 +261,13 @@ impl<'ctx> Target<'ctx> for Gpu<'ctx> {
             }
             return Ok(vec![compute(at.emit, &format!("fma.rn.{} $0, $1, $2, $3;", float_name(half)), half, args)]);
         }
-        if self.writes_out_division && math.row().name == "sqrtf" {
-            return Ok(vec![division::square_root(at.emit, args[0])]);
+        if math.row().name == "sqrtf"
+            && let Some(root) = division::square_root(at.emit, self.effort.square_root, args[0])
+        {
+            return Ok(vec![root]);
+        }
+        if self.effort.shares_huge_angles && math::reduces_angle(math) {
+            return Ok(vec![math::call_sharing_huge_angles(at.emit, math, args[0])]);
         }
         Ok(math::call(at.emit, math, args, self.fast_math))
     }
@@ -306,7 +309,7 @@ impl<'ctx> Target<'ctx> for Gpu<'ctx> {
     }
 
     fn own_division(&self, emit: &Emitter<'ctx>, a: Ll<'ctx>, b: Ll<'ctx>) -> Option<Ll<'ctx>> {
-        (self.writes_out_division && float_type(emit, a) == Scalar::F32).then(|| division::divide(emit, a, b))
+        (float_type(emit, a) == Scalar::F32).then(|| division::divide(emit, self.effort.division, a, b))?
     }
 
     fn native_abs(&self, emit: &Emitter<'ctx>, value: Ll<'ctx>) -> Option<Ll<'ctx>> {
@@ -344,6 +347,10 @@ impl<'ctx> Target<'ctx> for Gpu<'ctx> {
         };
         (self.arch.number() >= least)
             .then(|| compute(emit, &format!("{name}.{} $0, $1, $2;", float_name(ty)), ty, &args))
+    }
+
+    fn advance(&self, emit: &Emitter<'ctx>, pointer: Ll<'ctx>, size: u64, count: Ll<'ctx>) -> Option<Ll<'ctx>> {
+        self.effort.shapes_addresses.then(|| address::advance(emit, pointer, size, count))?
     }
 
     fn load(&self, emit: &Emitter<'ctx>, ty: Ty<'ctx>, pointer: Ll<'ctx>, align: u64, hint: CacheHint) -> Ll<'ctx> {

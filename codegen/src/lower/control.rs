@@ -12,7 +12,7 @@ use inkwell::IntPredicate;
 use inkwell::basic_block::BasicBlock;
 use inkwell::values::PhiValue;
 
-use super::emit::{Ll, bits, constant};
+use super::emit::{Ll, Unrolling, bits, constant};
 use super::value::{Leaves, Val, zeros};
 use super::{Lowering, Outcome};
 
@@ -193,7 +193,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
         Ok(())
     }
 
-    pub(super) fn counted_loop(&mut self, range: [Value; 3], body: Block, next: Option<Next>) -> Outcome {
+    pub(super) fn counted_loop(&mut self, node: Value, range: [Value; 3], body: Block, next: Option<Next>) -> Outcome {
         let emit = self.emit;
         let [start, stop, step] = range.map(|bound| self.real(bound));
         let after = next.unwrap_or_else(|| self.open_join(self.flow.contents[body].sets.clone()));
@@ -222,10 +222,10 @@ impl<'ctx> Lowering<'_, 'ctx> {
             self.close_loop(&header, Some(following));
             let latch = emit.current_block();
             self.go_unless(again, header.block, after);
-            // Such a loop looks for a fault that a hoisted test has foreseen. Copies of it only slow the compiler.
-            if !self.flow.contents[body].works {
-                emit.forbid_unrolling(latch);
-            }
+            // A loop that does no work looks for a fault that a hoisted test has foreseen. Copies only slow the compiler.
+            let unrolling =
+                if self.flow.contents[body].works { self.target.unrolling(node) } else { Some(Unrolling::None) };
+            unrolling.inspect(|&unrolling| emit.set_unrolling(latch, unrolling));
         }
         if next.is_none() {
             self.close_join();

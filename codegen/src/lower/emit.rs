@@ -7,7 +7,7 @@ use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
-use inkwell::module::Module;
+use inkwell::module::{Linkage, Module};
 use inkwell::types::{BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{
     AsValueRef, BasicValue, BasicValueEnum, CallSiteValue, CallableValue, FunctionValue, InstructionOpcode,
@@ -30,6 +30,14 @@ pub struct Emitter<'ctx> {
     /// Whether arithmetic on a global's address must be instructions. LLVM's builder would fold it into constant
     /// expressions, which libNVVM does not read from `compute_100` on.
     pub hides_addresses: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Unrolling {
+    None,
+    /// So many trips at a time.
+    By(u64),
+    All,
 }
 
 #[track_caller]
@@ -284,10 +292,33 @@ impl<'ctx> Emitter<'ctx> {
         self.call_named(name, &[result], args)[0]
     }
 
-    /// Keeps the loop whose trips end in `latch` as it is.
-    pub fn forbid_unrolling(&self, latch: BasicBlock<'ctx>) {
+    /// Calls a pure function whose result has the type of its first argument. On its first use, `body` defines it.
+    pub fn out_of_line(&self, name: &str, args: &[Ll<'ctx>], body: impl FnOnce(&[Ll<'ctx>]) -> Ll<'ctx>) -> Ll<'ctx> {
+        let result = args[0].get_type();
+        if self.module.get_function(name).is_none() {
+            let function = self.module.add_function(name, self.type_of_call(&[result], args), Some(Linkage::Internal));
+            ["noinline", "nounwind", "readnone"].into_iter().for_each(|attribute| self.mark(function, attribute));
+            // LLVM 7 cannot read numbered parameters.
+            function.get_param_iter().for_each(|param| param.set_name("operand"));
+            let (caller, location) = (self.current_block(), self.builder.get_current_debug_location());
+            self.builder.position_at_end(self.context.append_basic_block(function, "entry"));
+            self.builder.unset_current_debug_location();
+            self.ret(&[body(&function.get_params())]);
+            self.builder.position_at_end(caller);
+            location.inspect(|&location| self.builder.set_current_debug_location(location));
+        }
+        self.apply(name, result, args)
+    }
+
+    /// Tells LLVM how to unroll the loop whose trips end in `latch`.
+    pub fn set_unrolling(&self, latch: BasicBlock<'ctx>, unrolling: Unrolling) {
         use inkwell::llvm_sys::{core, debuginfo};
-        let wish = self.context.metadata_node(&[self.context.metadata_string("llvm.loop.unroll.disable").into()]);
+        let name = |name: &str| self.context.metadata_string(&format!("llvm.loop.unroll.{name}")).into();
+        let wish = self.context.metadata_node(&match unrolling {
+            Unrolling::None => vec![name("disable")],
+            Unrolling::By(count) => vec![name("count"), self.int(32, count as i64).into()],
+            Unrolling::All => vec![name("full")],
+        });
         let (context, branch) = (self.context.raw(), latch.get_terminator().expect("a latch ends in a branch"));
         // SAFETY: all the handles are this context's. A loop's node must name itself, which takes a stand-in that
         // replacing frees.

@@ -22,7 +22,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
             Op::If { condition, then, otherwise } => self.branch(condition, [then, otherwise], next)?,
             Op::Scope(body) => self.scope(body, next)?,
             Op::Loop(body) => self.endless_loop(body, next)?,
-            Op::For { start, stop, step, body } => self.counted_loop([start, stop, step], body, next)?,
+            Op::For { start, stop, step, body } => self.counted_loop(value, [start, stop, step], body, next)?,
             Op::Break(block) => self.break_out(block),
             Op::Continue(block) => self.continue_loop(block),
             Op::Return(result) => self.return_leaves(&self.leaves(result)),

@@ -4,10 +4,10 @@
 //! may point to any type. The default methods are plain LLVM, for a device that has nothing better.
 
 use gridlet_ir::math::Math;
-use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, FuncId, Origin, Register, Scalar, WarpOp};
+use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, FuncId, Origin, Register, Scalar, Value, WarpOp};
 use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
 
-use super::emit::{Emitter, Ll, Ty, built};
+use super::emit::{Emitter, Ll, Ty, Unrolling, built};
 
 /// The place for which code is being made.
 #[derive(Clone, Copy)]
@@ -68,6 +68,11 @@ pub trait Target<'ctx> {
     /// For a target on which [`Self::exit`] comes back: an `i1` that says whether it has run. The lowering asks after
     /// each call and each grid barrier of a kernel that can fault, and returns if so.
     fn has_exited(&self, _at: &At<'_, 'ctx>) -> Option<Ll<'ctx>> {
+        None
+    }
+
+    /// How to unroll a `For`, unless LLVM is to choose.
+    fn unrolling(&self, _counted_loop: Value) -> Option<Unrolling> {
         None
     }
 
@@ -176,6 +181,11 @@ pub trait Target<'ctx> {
 
     /// Arithmetic on two `float16`s or `bfloat16`s, if one instruction does that.
     fn native_half(&self, _emit: &Emitter<'ctx>, _op: BinaryOp, _ty: Scalar, _args: [Ll<'ctx>; 2]) -> Option<Ll<'ctx>> {
+        None
+    }
+
+    /// Moves a pointer by `count` elements of `size` bytes, if the device has a better way than LLVM's instruction.
+    fn advance(&self, _emit: &Emitter<'ctx>, _pointer: Ll<'ctx>, _size: u64, _count: Ll<'ctx>) -> Option<Ll<'ctx>> {
         None
     }
 

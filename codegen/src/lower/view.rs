@@ -100,7 +100,8 @@ impl<'ctx> Lowering<'_, 'ctx> {
             Some(soa) => soa.first = emit.add_exact(soa.first, wide(units)),
             None => {
                 let row = emit.advance(view.pointer, emit.int_type(8), wide(bytes));
-                view.pointer = emit.advance(row, self.cx.unit_type(ty), wide(units));
+                let own = self.target.advance(emit, row, unit as u64, units);
+                view.pointer = own.unwrap_or_else(|| emit.advance(row, self.cx.unit_type(ty), wide(units)));
             }
         }
         view
