@@ -7,7 +7,7 @@ use gridlet_ir::abi::Settings;
 use gridlet_ir::math::Math;
 use gridlet_ir::passes::Verified;
 use gridlet_ir::simt::{Reason, WARP_SIZE};
-use gridlet_ir::{BinaryOp, FenceScope, FuncId, Op, Origin, Register, Scalar, ThreadOp, WarpOp};
+use gridlet_ir::{BinaryOp, FenceScope, FuncId, Origin, Register, Scalar, WarpOp};
 use hashbrown::HashMap;
 use inkwell::attributes::AttributeLoc;
 use inkwell::values::{CallSiteValue, CallableValue, InstructionOpcode};
@@ -41,12 +41,11 @@ pub struct Sites {
 
 impl Cpu {
     pub fn new(program: &Verified, settings: &Settings) -> Self {
-        let mut ops = program.module().functions.values().flat_map(|function| function.nodes.values());
         Self {
             sites: RefCell::default(),
             waits: Cell::new(false),
             shared_align: Cell::new(64),
-            fences: settings.sanitize && ops.any(|node| matches!(node.op, Op::Thread(ThreadOp::Fence(_)))),
+            fences: settings.sanitize && program.effects().fences,
             counts_changes: settings.sanitize || program.effects().polls,
         }
     }

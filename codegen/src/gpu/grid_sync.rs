@@ -63,7 +63,7 @@ impl<'ctx> GridSync<'_, 'ctx> {
                 (now, emit.compare(NE, now, before))
             });
             self.gpu.fence(self.at, FenceScope::Device);
-            emit.compare_with(NE, emit.load(emit.int_type(32), self.control(offset_of!(Control, faulted)), 4, true), 0)
+            self.at.stream_has_fault(true)
         };
         let faulted = emit.choose(leads, wait, || emit.int(1, 0));
         emit.compare_with(NE, self.gpu.barrier_count(self.at, faulted), 0)
@@ -106,10 +106,6 @@ impl<'ctx> GridSync<'_, 'ctx> {
     }
 
     fn word(&self) -> Ll<'ctx> {
-        self.control(offset_of!(Control, grid_barrier))
-    }
-
-    fn control(&self, offset: usize) -> Ll<'ctx> {
-        self.at.emit.offset(self.at.control.expect("a kernel that syncs its grid passes its channel on"), offset as u64)
+        self.at.control_field(offset_of!(Control, grid_barrier))
     }
 }

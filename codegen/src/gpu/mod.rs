@@ -32,11 +32,7 @@ use crate::debug_info::DebugBuilder;
 use crate::lower::emit::Emitter;
 use crate::lower::lower;
 use crate::symbol;
-use crate::toolkit::{Arch, LinkInput, ToolOptions, Toolkit, ToolkitError};
-
-const TRIPLE: &str = "nvptx64-nvidia-cuda";
-const DATA_LAYOUT: &str = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-\
-    v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64";
+use crate::toolkit::{Arch, DATA_LAYOUT, LinkInput, TRIPLE, ToolOptions, Toolkit, ToolkitError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

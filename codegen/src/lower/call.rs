@@ -7,7 +7,7 @@ use inkwell::IntPredicate;
 use inkwell::types::BasicType;
 
 use super::emit::{Ll, bits};
-use super::value::{Leaf, Val, leaves_of, register_types, zeros};
+use super::value::{Val, load_leaves, register_types, zeros};
 use super::{Lowering, Outcome};
 
 impl<'ctx> Lowering<'_, 'ctx> {
@@ -106,9 +106,6 @@ impl<'ctx> Lowering<'_, 'ctx> {
         message.pieces.extend(Message::template(" returned the error status {}").pieces);
         let ok = emit.compare(IntPredicate::EQ, status, emit.int(bits(status), 0));
         self.check(ok, FaultKind::Raised, Arc::new(message), &[(Scalar::I32, vec![status])])?;
-        let load = |(offset, leaf): (u64, Leaf)| {
-            leaf.loaded(emit, emit.load(leaf.memory_type(emit), emit.offset(memory, offset), leaf.size(), false))
-        };
-        Ok(leaves_of(ty).into_iter().map(load).collect())
+        Ok(load_leaves(emit, ty, memory))
     }
 }

@@ -181,7 +181,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
             let trips = header.counter.map(|trips| {
                 let trips = trips.as_basic_value();
                 let due = emit.compare_with(IntPredicate::EQ, emit.and(trips, emit.int(32, TRIPS_PER_POLL - 1)), 0);
-                emit.when(due, || emit.when(self.stream_has_fault(true), || self.end_thread()));
+                emit.when(due, || emit.when(self.at.stream_has_fault(true), || self.end_thread()));
                 emit.add(trips, emit.int(32, 1))
             });
             self.close_loop(&header, trips);

@@ -157,7 +157,7 @@ impl<'a, 'ctx> Lowering<'a, 'ctx> {
         if self.is_kernel() {
             self.target.start(&self.at);
             if function.header.options.skips_after_fault {
-                emit.when(self.stream_has_fault(false), || self.end_thread());
+                emit.when(self.at.stream_has_fault(false), || self.end_thread());
             }
         }
         let decoy = self.open_decoy();

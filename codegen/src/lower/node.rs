@@ -1,6 +1,6 @@
 //! Sends each node to the code that lowers it.
 
-use gridlet_ir::{BinaryOp, Op, ThreadOp, Value};
+use gridlet_ir::{BinaryOp, Op, Value};
 
 use super::control::Next;
 use super::value::Val;
@@ -87,9 +87,6 @@ impl<'ctx> Lowering<'_, 'ctx> {
             Op::Atomic { op, ref place, value, .. } => Val::Real(self.atomic(op, place, value)?),
             Op::CompareSwap { ref place, expected, value } => Val::Real(self.compare_swap(place, expected, value)?),
             Op::Call(callee, ref args) => self.call(value, callee, args)?,
-            Op::Thread(ThreadOp::Register(register)) => {
-                Val::Real(emit.resize(self.target.register(&self.at, register), scalar(value).bits(), true))
-            }
             Op::Thread(ref op) => {
                 let results = self.thread_operation(op, ty)?;
                 self.assemble(ty, &results)

@@ -50,18 +50,12 @@ impl<'ctx> Lowering<'_, 'ctx> {
         message: Arc<Message>,
         args: &[Argument<'ctx>],
     ) -> Outcome {
-        let emit = self.emit;
         if self.faults.can_wait && !self.cx.settings.stop_on_fault {
             let words = self.fault_words(kind, message, args)?;
             self.wait(ok, words);
             return Ok(());
         }
-        let (passed, failed) = (emit.block(), emit.block());
-        emit.branch(ok, passed, failed);
-        emit.enter(failed);
-        self.fail(kind, message, args)?;
-        emit.enter(passed);
-        Ok(())
+        self.unless(ok, |lowering| lowering.fail(kind, message, args))
     }
 
     /// Ends the current block with a fault.
@@ -78,11 +72,18 @@ impl<'ctx> Lowering<'_, 'ctx> {
         // A condition may be poison once an earlier one is false, which `and` would spread.
         let both = |earlier, later| emit.select(earlier, later, emit.int(1, 0));
         let Some(ok) = self.faults.waiting.iter().map(|&(ok, _)| ok).reduce(both) else { return };
+        self.unless(ok, Self::fail_first_waiting);
+    }
+
+    /// Branches to the block that `fail` fills and ends, and goes on where `ok` holds.
+    fn unless<R>(&mut self, ok: Ll<'ctx>, fail: impl FnOnce(&mut Self) -> R) -> R {
+        let emit = self.emit;
         let (passed, failed) = (emit.block(), emit.block());
         emit.branch(ok, passed, failed);
         emit.enter(failed);
-        self.fail_first_waiting();
+        let result = fail(self);
         emit.enter(passed);
+        result
     }
 
     fn wait(&mut self, ok: Ll<'ctx>, words: Vec<Ll<'ctx>>) {
@@ -168,7 +169,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
 
     /// Ends the thread unless it is the first of its stream to fail.
     fn claim_fault(&self) {
-        let flag = self.control(offset_of!(Control, faulted));
+        let flag = self.at.control_field(offset_of!(Control, faulted));
         let earlier = self.update(AtomicOp::Exchange, Scalar::U32, flag, self.emit.int(32, 1));
         self.emit.when(self.emit.compare_with(IntPredicate::NE, earlier, 0), || self.end_thread());
     }
@@ -201,12 +202,6 @@ impl<'ctx> Lowering<'_, 'ctx> {
         self.emit.ret(&zeros(self.emit, &self.function.result));
     }
 
-    /// An `i1`. Unless it is `fresh`, it may miss a fault of the running kernel.
-    pub(super) fn stream_has_fault(&self, fresh: bool) -> Ll<'ctx> {
-        let flag = self.emit.load(self.emit.int_type(32), self.control(offset_of!(Control, faulted)), 4, fresh);
-        self.emit.compare_with(IntPredicate::NE, flag, 0)
-    }
-
     pub(super) fn print(&mut self, message: Arc<Message>, args: &[Argument<'ctx>]) -> Outcome {
         let emit = self.emit;
         let text = self.text(message, args, RING_WORDS / 2)?;
@@ -215,9 +210,10 @@ impl<'ctx> Lowering<'_, 'ctx> {
         self.kernel.sites.prints.push(text);
         self.target.changed(&self.at, None);
 
-        emit.when(emit.not(self.stream_has_fault(true)), || {
+        emit.when(emit.not(self.at.stream_has_fault(true)), || {
             let mailbox = self.mailbox();
-            let start = self.update(AtomicOp::Add, Scalar::U64, self.control(offset_of!(Control, reserved)), length);
+            let start =
+                self.update(AtomicOp::Add, Scalar::U64, self.at.control_field(offset_of!(Control, reserved)), length);
             let end = emit.add(start, length);
             emit.repeat(end, |_| {
                 let consumed = emit.offset(mailbox, offset_of!(Mailbox, consumed) as u64);
@@ -273,16 +269,12 @@ impl<'ctx> Lowering<'_, 'ctx> {
         leaves.map(|(ty, leaf)| self.emit.resize(self.bits_of(leaf, ty), 64, ty.is_signed())).collect()
     }
 
-    fn control(&self, offset: usize) -> Ll<'ctx> {
-        self.emit.offset(self.at.control.expect("a kernel that reports passes its channel on"), offset as u64)
-    }
-
     fn tag(&self) -> Ll<'ctx> {
         self.hidden.tag.expect("a kernel that reports passes its tag on")
     }
 
     fn mailbox(&self) -> Ll<'ctx> {
         let ty = self.emit.pointer_type(self.target.global_space());
-        self.emit.load(ty, self.control(offset_of!(Control, mailbox)), 8, false)
+        self.emit.load(ty, self.at.control_field(offset_of!(Control, mailbox)), 8, false)
     }
 }

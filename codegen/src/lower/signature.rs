@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use gridlet_ir::artifact::channel::Ticket;
-use gridlet_ir::{Function, Layout, Op, Scalar, ThreadOp, Type, ViewType};
+use gridlet_ir::{Function, Layout, Scalar, Type, ViewType};
 use inkwell::attributes::AttributeLoc;
 use inkwell::module::Linkage;
 use inkwell::types::BasicType;
@@ -112,10 +112,7 @@ impl<'ctx> Context<'_, 'ctx> {
     fn aliasing(self) -> impl Iterator<Item = &'static [&'static str]> {
         let effects = self.program.effects();
         let known = self.program.facts().disjoint && !effects.outside_code && !effects.polls;
-        let mut alone = !effects.cooperates();
-        for function in self.program.module().functions.values() {
-            function.walk(function.body, &mut |_, node| alone &= !matches!(node.op, Op::Thread(ThreadOp::Fence(_))));
-        }
+        let alone = !effects.cooperates() && !effects.fences;
         effects.writes.clone().into_iter().map(move |written| match (known, written, alone) {
             (true, false, _) => &["noalias", "readonly"][..],
             (true, true, true) => &["noalias"],

@@ -3,9 +3,12 @@
 //! Values are as [`Emitter::scalar_type`] holds them, except that an element in memory is never an `i1`. A pointer
 //! may point to any type. The default methods are plain LLVM, for a device that has nothing better.
 
+use std::mem::offset_of;
+
+use gridlet_ir::artifact::channel::Control;
 use gridlet_ir::math::Math;
 use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, FuncId, Origin, Register, Scalar, Value, WarpOp};
-use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
+use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp, IntPredicate};
 
 use super::emit::{Emitter, Ll, Ty, Unrolling, built};
 
@@ -21,6 +24,19 @@ pub struct At<'a, 'ctx> {
     pub origin: &'a Origin,
     pub function: FuncId,
     pub path: Ll<'ctx>,
+}
+
+impl<'ctx> At<'_, 'ctx> {
+    /// A pointer to the field of the stream's [`Control`] at `offset`.
+    pub fn control_field(&self, offset: usize) -> Ll<'ctx> {
+        self.emit.offset(self.control.expect("a kernel that uses its channel passes it on"), offset as u64)
+    }
+
+    /// An `i1`. Unless it is `fresh`, it may miss a fault of the running kernel.
+    pub fn stream_has_fault(&self, fresh: bool) -> Ll<'ctx> {
+        let flag = self.emit.load(self.emit.int_type(32), self.control_field(offset_of!(Control, faulted)), 4, fresh);
+        self.emit.compare_with(IntPredicate::NE, flag, 0)
+    }
 }
 
 /// What the device lacks, as a whole message for the user.

@@ -79,6 +79,14 @@ impl Leaf {
     }
 }
 
+/// Reads the leaves of a value from memory.
+pub(super) fn load_leaves<'ctx>(emit: &Emitter<'ctx>, ty: &Type, memory: Ll<'ctx>) -> Vec<Ll<'ctx>> {
+    let load = |(offset, leaf): (u64, Leaf)| {
+        leaf.loaded(emit, emit.load(leaf.memory_type(emit), emit.offset(memory, offset), leaf.size(), false))
+    };
+    leaves_of(ty).into_iter().map(load).collect()
+}
+
 pub(super) fn register_types<'ctx>(emit: &Emitter<'ctx>, ty: &Type) -> Vec<Ty<'ctx>> {
     leaves_of(ty).into_iter().map(|(_, leaf)| leaf.register_type(emit)).collect()
 }

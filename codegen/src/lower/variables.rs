@@ -16,7 +16,7 @@ use inkwell::types::BasicType;
 
 use super::Lowering;
 use super::emit::Ll;
-use super::value::{Leaf, Val, leaves_of, zeros};
+use super::value::{Leaf, Val, leaves_of, load_leaves, zeros};
 use crate::debug_info::{Frame, Stored};
 
 /// The current slot of each reused name that has one.
@@ -74,10 +74,7 @@ impl<'a, 'ctx> Lowering<'a, 'ctx> {
             return self.assemble(ty, &self.slot_leaves(slot, &self.slots[slot]));
         };
         self.variables.touch(slot);
-        let load = |(offset, leaf): (u64, Leaf)| {
-            leaf.loaded(emit, emit.load(leaf.memory_type(emit), emit.offset(memory, offset), leaf.size(), false))
-        };
-        self.assemble(ty, &leaves_of(ty).into_iter().map(load).collect::<Vec<_>>())
+        self.assemble(ty, &load_leaves(emit, ty, memory))
     }
 
     pub(super) fn set(&mut self, slot: Slot, value: Value) {

@@ -35,6 +35,11 @@ use nvvm::Nvvm;
 pub use options::{Arch, ToolOptions};
 pub use report::{Place, Report};
 
+/// The target that every module must state.
+pub(crate) const TRIPLE: &str = "nvptx64-nvidia-cuda";
+pub(crate) const DATA_LAYOUT: &str = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-\
+    v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64";
+
 /// One installation of libNVVM, libdevice and an assembler.
 pub struct Toolkit {
     files: ToolkitFiles,
@@ -169,7 +174,8 @@ impl Toolkit {
     fn complete(&self, text: &str) -> Result<String, ToolkitError> {
         let [major, minor, debug_major, debug_minor] = self.ir_version()?;
         let version = format!("!{{i32 {major}, i32 {minor}, i32 {debug_major}, i32 {debug_minor}}}");
-        Ok(format!("{}{text}\n!nvvmir.version = !{{!99}}\n!99 = {version}\n", include_str!("target.ll")))
+        let target = format!("target datalayout = \"{DATA_LAYOUT}\"\ntarget triple = \"{TRIPLE}\"");
+        Ok(format!("{target}\n{text}\n!nvvmir.version = !{{!99}}\n!99 = {version}\n"))
     }
 
     fn nvvm(&self) -> Result<&Nvvm, ToolkitError> {

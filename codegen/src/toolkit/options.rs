@@ -22,7 +22,6 @@ pub struct ToolOptions {
     pub debug_info: DebugInfo,
     /// Flushes `float32` denormals, and approximates its division and square root.
     pub fast_math: bool,
-    pub max_registers: Option<u32>,
     /// The user's own libNVVM options. Each replaces Gridlet's option of the same name.
     pub nvvm_options: Vec<String>,
 }
@@ -77,7 +76,7 @@ impl ToolOptions {
     /// Optimised, exact code with line tables.
     pub fn new(arch: Arch) -> ToolOptions {
         let debug_info = DebugInfo::Lines;
-        ToolOptions { arch, debug_info, fast_math: false, max_registers: None, nvvm_options: Vec::new() }
+        ToolOptions { arch, debug_info, fast_math: false, nvvm_options: Vec::new() }
     }
 
     /// Refuses a passed-through option that no libNVVM could take. This needs no toolkit.
@@ -112,7 +111,6 @@ impl ToolOptions {
     pub(super) fn assembler_arguments(&self) -> Vec<String> {
         let mut arguments = vec![format!("-arch={}", self.arch)];
         arguments.extend(self.debug_argument("-g"));
-        arguments.extend(self.max_registers.map(|count| format!("-maxrregcount={count}")));
         arguments
     }
 

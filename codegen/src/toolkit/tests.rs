@@ -120,7 +120,7 @@ fn every_toolkit_takes_every_option_of_ours() {
             for (debug_info, fast_math) in
                 [(DebugInfo::None, true), (DebugInfo::Lines, false), (DebugInfo::Full, false)]
             {
-                let options = ToolOptions { debug_info, fast_math, max_registers: Some(32), ..ToolOptions::new(arch) };
+                let options = ToolOptions { debug_info, fast_math, ..ToolOptions::new(arch) };
                 let ptx = toolkit.compile_sample(&options).unwrap();
                 assert!(ptx.contains(&format!(".target {arch}")), "{ptx}");
                 assert_eq!(ptx.contains(".ftz"), fast_math, "{ptx}");
@@ -215,9 +215,10 @@ fn kernels_with_calls_get_the_machine_code_and_lines_that_ptxas_gives() {
     };
     for toolkit in toolkits() {
         let ptxas = Toolkit::new(ToolkitFiles { nvjitlink: None, ..toolkit.files.clone() }).unwrap();
-        for (arch, max_registers) in [(HOPPER, None), (Arch::new(12, 0), Some(24))] {
-            let options = ToolOptions { max_registers, ..ToolOptions::new(arch) };
-            let ptx = toolkit.compile_cuda_c(source, Path::new("/a folder/é.cu"), &options).unwrap().bytes;
+        for (arch, limit) in [(HOPPER, ""), (Arch::new(12, 0), "__maxnreg__(24)")] {
+            let options = ToolOptions::new(arch);
+            let source = source.replace("__global__ void", &format!("__global__ void {limit}"));
+            let ptx = toolkit.compile_cuda_c(&source, Path::new("/a folder/é.cu"), &options).unwrap().bytes;
             let ptx = String::from_utf8(ptx).unwrap();
             let [ours, theirs] = [toolkit, &ptxas].map(|tool| disassemble(tool.assemble(&ptx, &options, &[]).unwrap()));
             assert!(theirs.contains("CALL.REL") && theirs.contains("line 2 inlined at"), "{theirs}");

@@ -14,6 +14,7 @@ pub struct Effects {
     /// Waits for the block, as a grid sync does too.
     pub barriers: bool,
     pub warp_operations: bool,
+    pub fences: bool,
     /// Has a loop that may be waiting for another thread: one that sleeps, or uses what an atomic or a volatile load
     /// has read.
     pub polls: bool,
@@ -68,6 +69,7 @@ impl Effects {
             Op::Thread(ThreadOp::Barrier | ThreadOp::BarrierCount(_)) => self.barriers = true,
             Op::Thread(ThreadOp::GridBarrier) => (self.barriers, self.grid_sync) = (true, true),
             Op::Thread(ThreadOp::Warp { .. } | ThreadOp::ActiveMask) => self.warp_operations = true,
+            Op::Thread(ThreadOp::Fence(_)) => self.fences = true,
             Op::Thread(ThreadOp::Assembly { .. }) => self.outside_code = true,
             Op::Thread(ThreadOp::External { c_abi, .. }) => {
                 self.outside_code = true;
