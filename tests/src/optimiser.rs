@@ -17,11 +17,17 @@ pub fn trials() -> Vec<Trial> {
         checks_leave_loop_nests,
         checks_that_depend_on_memory_stay,
         small_loops_are_unrolled,
+        longer_loops_are_unrolled_if_none_is_left,
+        constant_indices_keep_arrays_out_of_memory,
         arithmetic_is_narrowed,
+        masked_arithmetic_is_narrowed,
         unchecked_mode_keeps_wraps_and_other_checks,
         inlining_follows_the_source_size,
         long_kernels_and_chains_of_calls_stay_linear,
         carried_records_stay_in_registers,
+        only_busy_divisions_use_the_assemblers_helper,
+        sines_share_their_code_for_huge_angles,
+        loops_that_gain_nothing_are_not_copied,
     ]
 }
 
@@ -34,6 +40,7 @@ struct Counts {
     tests: usize,
     tests_in_loops: usize,
     loops: usize,
+    loads: usize,
     comparisons: usize,
     wraps: usize,
     /// Arithmetic, comparisons and loop counters of 64 bits.
@@ -55,6 +62,7 @@ impl Counts {
                 self.tests_in_loops += usize::from(in_loop);
             }
             self.loops += usize::from(matches!(op, Op::For { .. }));
+            self.loads += usize::from(matches!(op, Op::Load { .. }));
             self.comparisons += usize::from(matches!(op, Op::Compare(..)));
             self.wraps += usize::from(matches!(op, Op::Index { wrap: true, .. }));
             if let Op::Binary(_, a, _) | Op::Compare(_, a, _) | Op::For { start: a, .. } = *op {
@@ -102,6 +110,11 @@ fn kernel(body: &str) -> String {
 
 fn count(body: &str) -> Outcome<Counts> {
     count_in(&kernel(body), &Settings::default())
+}
+
+fn ptx(source: String) -> Outcome<String> {
+    let program = gridlet::Program::load(Source::text(source), &gridlet::Options::new())?;
+    Ok(String::from_utf8(program.emit(Emit::Ptx, "kernel", None, None)?)?)
 }
 
 fn guards_and_loops_prove_indices() -> Outcome {
@@ -207,6 +220,29 @@ fn small_loops_are_unrolled() -> Outcome {
     Ok(())
 }
 
+fn longer_loops_are_unrolled_if_none_is_left() -> Outcome {
+    let row = "for c in range(16): m[i, c] += 1";
+    assert_eq!(count(row)?.loops, 0);
+    assert_eq!(count(&format!("{row}\nfor k in range(n): a[k] = 0"))?.loops, 2);
+    assert_eq!(count("for c in range(16): m[i, c] = math.exp(a[c])")?.loops, 1);
+    Ok(())
+}
+
+fn constant_indices_keep_arrays_out_of_memory() -> Outcome {
+    let fill = "s = cuda.local.array((2, 3), float32)\nfor c in range(3): s[1, c] = n + c";
+    assert_eq!(count(&format!("{fill}\na[0] = s[1, 0] * s[-1][2] + s[0, 1]"))?.loads, 0);
+    assert_eq!(count(&format!("{fill}\na[0] = s[1, 0] * s[1, n]"))?.loads, 2);
+    let source = format!("WEIGHTS = np.array([[1, -2], [3, 4]], np.int16)\n{}", kernel("a[0] = WEIGHTS[0, 1] * n"));
+    assert_eq!(count_in(&source, &Settings::default())?.loads, 0);
+    Ok(())
+}
+
+fn masked_arithmetic_is_narrowed() -> Outcome {
+    assert_eq!(count("picks[0] = ((picks[1] * 0x9E3779B9 + i) ^ (n << 13)) & 0xFFFFFFFF")?.wide, 0);
+    assert_eq!(count("picks[0] = (picks[1] * 0x9E3779B9) >> 16")?.wide, 2);
+    Ok(())
+}
+
 fn arithmetic_is_narrowed() -> Outcome {
     for body in [
         "if i < len(a): a[i] = 2 * b[i] + a[i]",
@@ -267,10 +303,35 @@ fn carried_records_stay_in_registers() -> Outcome {
         "v = Vec()\nfor k in range(n):\n    if a[k] > v.x: v = v + Vec(x=a[k], y=b[k])\nb[0] = v.x * v.y",
         "u, v = Vec(x=a[0]), Vec(y=a[1])\nfor k in range(n): u, v = v, u + v\nb[0] = u.x * v.y",
     ] {
-        let program =
-            gridlet::Program::load(Source::text(format!("{vector}{}", kernel(body))), &gridlet::Options::new())?;
-        let ptx = String::from_utf8(program.emit(Emit::Ptx, "kernel", None, None)?)?;
-        assert!(!ptx.contains(".local"), "{body}");
+        assert!(!ptx(format!("{vector}{}", kernel(body)))?.contains(".local"), "{body}");
     }
+    Ok(())
+}
+
+fn only_busy_divisions_use_the_assemblers_helper() -> Outcome {
+    let forms = |body: &str| ptx(kernel(body)).map(|ptx| (ptx.contains("div.rn.f32"), ptx.contains("gridlet_divide")));
+    let sum = "t = float32(0)\nfor k in range(n):\n    for j in range(200): t += m[k, j]";
+    assert_eq!(forms(&format!("{sum}\na[i] = t / b[i]"))?, (false, false));
+    assert_eq!(forms(&format!("{sum}\nfor k in range(8): a[k] /= t"))?, (false, true));
+    assert_eq!(forms(&format!("{sum} / b[j]\na[i] = t"))?, (true, false));
+    Ok(())
+}
+
+fn sines_share_their_code_for_huge_angles() -> Outcome {
+    let body = "for k in range(n): a[k] = math.sin(b[k]) + math.sin(m[0, k]) + math.sin(m[1, k])";
+    // Only that code uses `float64`.
+    let copies = |body| ptx(kernel(body)).map(|ptx| ptx.matches("mul.f64").count());
+    assert_eq!(copies(body)?, 1);
+    Ok(())
+}
+
+fn loops_that_gain_nothing_are_not_copied() -> Outcome {
+    let stores = |body: &str| ptx(kernel(body)).map(|ptx| ptx.matches("st.global.f32").count());
+    let sum = "for k in range(n):\n    for j in range(200): t += m[k, j]";
+    assert_eq!(stores("for k in range(cuda.threadIdx.x, 256, cuda.blockDim.x): a[k] = b[k]")?, 1);
+    assert_eq!(stores(&format!("t = float32(0)\n{sum}\nfor k in range(32): m[k, i] = t"))?, 8);
+    let paths = "t = a[i]\nfor k in range(9):\n    for j in range(n): t = t * t + 1\n    b[k] = t";
+    // There may be a second copy, for when the inner loop has no trips.
+    assert!(stores(paths)? <= 2);
     Ok(())
 }

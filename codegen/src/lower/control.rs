@@ -12,7 +12,7 @@ use inkwell::IntPredicate;
 use inkwell::basic_block::BasicBlock;
 use inkwell::values::PhiValue;
 
-use super::emit::{Ll, bits, constant};
+use super::emit::{Ll, Unrolling, bits, constant};
 use super::value::{Leaves, Val, zeros};
 use super::{Lowering, Outcome};
 
@@ -28,6 +28,7 @@ pub(super) enum Next {
     Return,
 }
 
+#[derive(Default)]
 pub(super) struct Flow<'ctx> {
     contents: SecondaryMap<Block, Contents>,
     /// The joins that still take edges, innermost last.
@@ -60,9 +61,14 @@ struct Header<'ctx> {
     slots: Vec<(Slot, Vec<PhiValue<'ctx>>)>,
 }
 
+/// Whether a node is one that only decides what runs next, and is sure to end.
+fn is_control(op: &Op) -> bool {
+    op.is_exit() || matches!(op, Op::If { .. } | Op::For { .. } | Op::Scope(_))
+}
+
 impl Flow<'_> {
     pub fn of(function: &Function) -> Self {
-        let mut flow = Self { contents: SecondaryMap::new(), joins: Vec::new(), exits: SecondaryMap::new() };
+        let mut flow = Self::default();
         flow.survey(function, function.body);
         flow
     }
@@ -70,8 +76,8 @@ impl Flow<'_> {
     fn survey(&mut self, function: &Function, block: Block) {
         let (mut sets, mut observes, mut meets_others, mut works) = (Vec::new(), false, false, false);
         for op in function[block].body.iter().map(|&value| &function[value].op) {
-            let is_control = op.is_exit() || matches!(op, Op::If { .. } | Op::For { .. } | Op::Scope(_));
-            works |= !(is_control || op.is_pure() || matches!(op, Op::Check { .. } | Op::Index { .. } | Op::Get(_)));
+            works |=
+                !(is_control(op) || op.is_pure() || matches!(op, Op::Check { .. } | Op::Index { .. } | Op::Get(_)));
             match op {
                 Op::Set(slot, _) => sets.push(*slot),
                 Op::Atomic { .. } | Op::CompareSwap { .. } | Op::Load { hint: CacheHint::Volatile, .. } => {
@@ -102,11 +108,16 @@ impl<'ctx> Lowering<'_, 'ctx> {
     pub(super) fn block(&mut self, block: Block, next: Next) -> Outcome {
         let body = &self.function[block].body;
         for (index, &value) in body.iter().enumerate() {
+            if is_control(&self.function[value].op) {
+                self.settle_checks();
+            }
+            self.faults.can_wait = !self.flow.contents[block].works;
             deeper(|| self.node(value, (index + 1 == body.len()).then_some(next)))?;
             if self.has_left() {
                 return Ok(());
             }
         }
+        self.settle_checks();
         self.go(next);
         Ok(())
     }
@@ -170,7 +181,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
             let trips = header.counter.map(|trips| {
                 let trips = trips.as_basic_value();
                 let due = emit.compare_with(IntPredicate::EQ, emit.and(trips, emit.int(32, TRIPS_PER_POLL - 1)), 0);
-                emit.when(due, || emit.when(self.stream_has_fault(true), || self.end_thread()));
+                emit.when(due, || emit.when(self.at.stream_has_fault(true), || self.end_thread()));
                 emit.add(trips, emit.int(32, 1))
             });
             self.close_loop(&header, trips);
@@ -182,7 +193,7 @@ impl<'ctx> Lowering<'_, 'ctx> {
         Ok(())
     }
 
-    pub(super) fn counted_loop(&mut self, range: [Value; 3], body: Block, next: Option<Next>) -> Outcome {
+    pub(super) fn counted_loop(&mut self, node: Value, range: [Value; 3], body: Block, next: Option<Next>) -> Outcome {
         let emit = self.emit;
         let [start, stop, step] = range.map(|bound| self.real(bound));
         let after = next.unwrap_or_else(|| self.open_join(self.flow.contents[body].sets.clone()));
@@ -211,10 +222,10 @@ impl<'ctx> Lowering<'_, 'ctx> {
             self.close_loop(&header, Some(following));
             let latch = emit.current_block();
             self.go_unless(again, header.block, after);
-            // Such a loop looks for a fault that a hoisted test has foreseen. Copies of it only slow the compiler.
-            if !self.flow.contents[body].works {
-                emit.forbid_unrolling(latch);
-            }
+            // A loop that does no work looks for a fault that a hoisted test has foreseen. Copies only slow the compiler.
+            let unrolling =
+                if self.flow.contents[body].works { self.target.unrolling(node) } else { Some(Unrolling::None) };
+            unrolling.inspect(|&unrolling| emit.set_unrolling(latch, unrolling));
         }
         if next.is_none() {
             self.close_join();

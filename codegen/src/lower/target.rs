@@ -3,11 +3,14 @@
 //! Values are as [`Emitter::scalar_type`] holds them, except that an element in memory is never an `i1`. A pointer
 //! may point to any type. The default methods are plain LLVM, for a device that has nothing better.
 
-use gridlet_ir::math::Math;
-use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, FuncId, Origin, Register, Scalar, WarpOp};
-use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
+use std::mem::offset_of;
 
-use super::emit::{Emitter, Ll, Ty, built};
+use gridlet_ir::artifact::channel::Control;
+use gridlet_ir::math::Math;
+use gridlet_ir::{AtomicOp, BinaryOp, CacheHint, FenceScope, FuncId, Origin, Register, Scalar, Value, WarpOp};
+use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp, IntPredicate};
+
+use super::emit::{Emitter, Ll, Ty, Unrolling, built};
 
 /// The place for which code is being made.
 #[derive(Clone, Copy)]
@@ -21,6 +24,19 @@ pub struct At<'a, 'ctx> {
     pub origin: &'a Origin,
     pub function: FuncId,
     pub path: Ll<'ctx>,
+}
+
+impl<'ctx> At<'_, 'ctx> {
+    /// A pointer to the field of the stream's [`Control`] at `offset`.
+    pub fn control_field(&self, offset: usize) -> Ll<'ctx> {
+        self.emit.offset(self.control.expect("a kernel that uses its channel passes it on"), offset as u64)
+    }
+
+    /// An `i1`. Unless it is `fresh`, it may miss a fault of the running kernel.
+    pub fn stream_has_fault(&self, fresh: bool) -> Ll<'ctx> {
+        let flag = self.emit.load(self.emit.int_type(32), self.control_field(offset_of!(Control, faulted)), 4, fresh);
+        self.emit.compare_with(IntPredicate::NE, flag, 0)
+    }
 }
 
 /// What the device lacks, as a whole message for the user.
@@ -68,6 +84,11 @@ pub trait Target<'ctx> {
     /// For a target on which [`Self::exit`] comes back: an `i1` that says whether it has run. The lowering asks after
     /// each call and each grid barrier of a kernel that can fault, and returns if so.
     fn has_exited(&self, _at: &At<'_, 'ctx>) -> Option<Ll<'ctx>> {
+        None
+    }
+
+    /// How to unroll a `For`, unless LLVM is to choose.
+    fn unrolling(&self, _counted_loop: Value) -> Option<Unrolling> {
         None
     }
 
@@ -176,6 +197,11 @@ pub trait Target<'ctx> {
 
     /// Arithmetic on two `float16`s or `bfloat16`s, if one instruction does that.
     fn native_half(&self, _emit: &Emitter<'ctx>, _op: BinaryOp, _ty: Scalar, _args: [Ll<'ctx>; 2]) -> Option<Ll<'ctx>> {
+        None
+    }
+
+    /// Moves a pointer by `count` elements of `size` bytes, if the device has a better way than LLVM's instruction.
+    fn advance(&self, _emit: &Emitter<'ctx>, _pointer: Ll<'ctx>, _size: u64, _count: Ll<'ctx>) -> Option<Ll<'ctx>> {
         None
     }
 

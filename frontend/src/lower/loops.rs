@@ -18,7 +18,7 @@ use crate::webs::Site;
 const UNROLLED_TRIP_WORK: usize = 50;
 
 /// The most trips of a `range` that is unrolled to make its counter a constant. It is as many as an array has axes.
-const MOST_UNROLLED_TRIPS: usize = gridlet_ir::MAX_RANK;
+const MOST_UNROLLED_TRIPS: u128 = gridlet_ir::MAX_RANK as u128;
 
 /// A loop that is being lowered.
 pub struct Frame {
@@ -236,7 +236,7 @@ impl<'a> Lowerer<'a> {
 /// The items of a constant `range` that is short enough to unroll.
 fn few_items(sequence: &Sequence) -> Option<Vec<Val>> {
     let Sequence::Range([start, stop, step]) = sequence else { return None };
-    let counters =
-        scalar::few_counters(start.as_integer()?, stop.as_integer()?, step.as_integer()?, MOST_UNROLLED_TRIPS);
-    Some(counters?.into_iter().map(Val::int).collect())
+    let [start, stop, step] = [start.as_integer()?, stop.as_integer()?, step.as_integer()?];
+    let trips = scalar::trips(start, stop, step).filter(|&trips| trips <= MOST_UNROLLED_TRIPS)?;
+    Some((0..trips as i128).map(|trip| Val::int((start + trip * step) as i64)).collect())
 }
