@@ -307,7 +307,7 @@ impl Planner<'_> {
             |of: &Loop| elements_of(function, of.owner).is_some_and(|own| own.shape[of.axis as usize] == length);
         let repeats_little = usage.loops.iter().all(|of| walked.contains(of) || is_short(of));
         (usage.copies == 1 && repeats_little && pairwise::is_pairwise(function, value)).then(|| {
-            self.fusion.lengths.insert(value, 0);
+            self.fusion.lengths.insert(value, pairwise::LIKELY_LENGTH);
             MOST_UNROLLED
         })
     }

@@ -171,6 +171,7 @@ impl Lowering<'_> {
         let is_broadcast = host.not(fits);
         host.when(is_broadcast, |host| {
             let reductions: Vec<_> = rows.reductions.iter().rev().map(|&(reduction, _)| reduction).collect();
+            // This is the sink's last version.
             self.fusion.rows.remove(&sink);
             self.run_with_stored(copier, host, job, &reductions);
         });

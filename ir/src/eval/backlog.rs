@@ -1,7 +1,7 @@
 //! Holds back the steps of an iterated stencil, so that several of them take one pass over memory.
 //!
-//! Whatever else uses the machine's memory or output has them run first, so nothing can tell. Working from the
-//! arguments, and not from the source, makes it the same how the loop is written and where its arrays come from.
+//! Whatever else uses the machine's memory or output has them run first, so nothing can tell. The steps are told
+//! by their arguments, and not by the source, so it does not matter how the loop is written or where its arrays lie.
 
 use std::sync::Arc;
 
@@ -132,12 +132,11 @@ impl<'m, M: Machine> Backlog<'m, M> {
         let known = self.series.take_if(|series| series.repeats(&stencil, &first, &second));
         // The device gets a launch as soon as one is full, and at once if the border may be about to change.
         let settles = known.is_none() && stencil.handover == Handover::WiderCopy;
-        let (left, steps) =
-            (if settles { 0 } else { stencil.most_steps() }, if stencil.handover == Handover::Swap { 2 } else { 1 });
+        let left = if settles { 0 } else { stencil.most_steps() };
         self.end_series()?;
         let mut series =
             known.unwrap_or_else(|| Series { stencil, pair: [first, Kept::new(second)], steps: 0, next: 0 });
-        series.steps += steps;
+        series.steps += if series.stencil.handover == Handover::Swap { 2 } else { 1 };
         self.run_until(&mut series, left)?;
         self.series = Some(series);
         Ok(())

@@ -59,6 +59,7 @@ impl Chooser<'_> {
         {
             let operand = &problem.operands[leader];
             vector = self.vector_for(contiguous.iter().map(|&at| problem.operands[at].size).max().unwrap_or(1));
+            // Long items would put the elements that threads load side by side in many cache lines.
             let is_strided = |&at: &usize| axis_of(at).is_some_and(|axis| problem.step(at, axis, 1, 0) == Step::Any);
             if self.target.gpu && vector > 4 && problem.deciders(stores_first).iter().any(is_strided) {
                 vector /= 2;
@@ -114,6 +115,7 @@ impl Chooser<'_> {
         }
     }
 
+    /// Makes items of so many neighbouring rows.
     pub(super) fn set_rows_in_item(&mut self, vector: u64) {
         let (aligned_to, Choice { problem, plan, .. }) = (self.packed_length(vector), &mut self.choice);
         let axis = problem.outer.last();
