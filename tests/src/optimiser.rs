@@ -327,9 +327,7 @@ fn sines_share_their_code_for_huge_angles() -> Outcome {
 
 fn loops_that_gain_nothing_are_not_copied() -> Outcome {
     let stores = |body: &str| ptx(kernel(body)).map(|ptx| ptx.matches("st.global.f32").count());
-    let sum = "for k in range(n):\n    for j in range(200): t += m[k, j]";
     assert_eq!(stores("for k in range(cuda.threadIdx.x, 256, cuda.blockDim.x): a[k] = b[k]")?, 1);
-    assert_eq!(stores(&format!("t = float32(0)\n{sum}\nfor k in range(32): m[k, i] = t"))?, 8);
     let paths = "t = a[i]\nfor k in range(9):\n    for j in range(n): t = t * t + 1\n    b[k] = t";
     // There may be a second copy, for when the inner loop has no trips.
     assert!(stores(paths)? <= 2);

@@ -10,12 +10,6 @@ use crate::lower::emit::Unrolling;
 pub const MANY_TRIPS: u64 = 128;
 /// The threads of a usual block share so many items in a trip or two.
 const FEW_ITEMS: u64 = 512;
-/// A loop is minor if it is at most one part in so many of its kernel's work.
-const MINOR_SHARE: u64 = 8;
-/// A minor loop is unrolled by this much, which still keeps many loads in flight.
-const MINOR_COPIES: u64 = 8;
-/// libNVVM unrolls a body of so few nodes at least as much.
-const SMALL_BODY: usize = 24;
 
 /// What to ask for each `For` that is not left to libNVVM.
 pub fn plan(workload: &Workload<'_>) -> HashMap<Value, Unrolling> {
@@ -27,10 +21,7 @@ pub fn plan(workload: &Workload<'_>) -> HashMap<Value, Unrolling> {
         // Unrolling would first divide to count the trips.
         let shares_few = is_block_size(kernel, stride) && kernel.constant(stop).is_some_and(|stop| stop <= FEW_ITEMS);
         let is_constant = kernel.trips(step.value).is_some();
-        if shares_few || may_stay_rolled && is_constant && holds_long_loop(kernel, body) {
-            return Some(Unrolling::None);
-        }
-        (may_stay_rolled && is_minor(workload, step, body)).then_some(Unrolling::By(MINOR_COPIES))
+        (shares_few || may_stay_rolled && is_constant && holds_long_loop(kernel, body)).then_some(Unrolling::None)
     };
     workload.steps.iter().filter_map(|step| Some((step.value, choose(step)?))).collect()
 }
@@ -51,17 +42,4 @@ fn holds_long_loop(kernel: &Function, body: Block) -> bool {
         changing.extend((!is_fixed || !op.is_pure()).then_some(value));
         is_fixed && matches!(op, Op::For { .. }) && kernel.trips(value).is_none_or(|trips| trips >= MANY_TRIPS)
     })
-}
-
-/// Whether a loop has constant bounds and a small, plain body, and is a small part of the work.
-fn is_minor(workload: &Workload<'_>, step: &Step, body: Block) -> bool {
-    let trips = workload.kernel.trips(step.value).filter(|&it| it > 2 * MINOR_COPIES && it % MINOR_COPIES == 0);
-    let Some(trips) = trips else { return false };
-    let (mut size, mut is_plain) = (0, true);
-    workload.kernel.walk(body, &mut |_, node| {
-        size += 1;
-        is_plain &= !matches!(node.op, Op::For { .. } | Op::Loop(_) | Op::Math(..));
-    });
-    let work = step.runs.saturating_mul(trips).saturating_mul(size as u64);
-    is_plain && size <= SMALL_BODY && work <= workload.total / MINOR_SHARE
 }

@@ -35,8 +35,6 @@ pub struct Emitter<'ctx> {
 #[derive(Clone, Copy)]
 pub enum Unrolling {
     None,
-    /// So many trips at a time.
-    By(u64),
     All,
 }
 
@@ -313,12 +311,11 @@ impl<'ctx> Emitter<'ctx> {
     /// Tells LLVM how to unroll the loop whose trips end in `latch`.
     pub fn set_unrolling(&self, latch: BasicBlock<'ctx>, unrolling: Unrolling) {
         use inkwell::llvm_sys::{core, debuginfo};
-        let name = |name: &str| self.context.metadata_string(&format!("llvm.loop.unroll.{name}")).into();
-        let wish = self.context.metadata_node(&match unrolling {
-            Unrolling::None => vec![name("disable")],
-            Unrolling::By(count) => vec![name("count"), self.int(32, count as i64).into()],
-            Unrolling::All => vec![name("full")],
-        });
+        let name = match unrolling {
+            Unrolling::None => "llvm.loop.unroll.disable",
+            Unrolling::All => "llvm.loop.unroll.full",
+        };
+        let wish = self.context.metadata_node(&[self.context.metadata_string(name).into()]);
         let (context, branch) = (self.context.raw(), latch.get_terminator().expect("a latch ends in a branch"));
         // SAFETY: all the handles are this context's. A loop's node must name itself, which takes a stand-in that
         // replacing frees.
