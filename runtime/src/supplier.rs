@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gridlet_ir::Sources;
-use gridlet_ir::abi::{ArgType, DebugInfo};
+use gridlet_ir::abi::{ArgType, Settings};
 use gridlet_ir::artifact::{Artifact, KernelInfo, Timings};
 
 use crate::backend::{Executable, cuda};
@@ -73,13 +73,12 @@ impl Supplier {
         !(matches!(self, Self::Bundle(_)) && device.is_gpu())
     }
 
-    pub fn is_debug_build(&self) -> bool {
-        let settings = match self {
+    pub fn settings(&self) -> &Settings {
+        match self {
             #[cfg(feature = "jit")]
             Self::Program(_, compiler) => &compiler.settings,
             Self::Bundle(bundle) => &bundle.settings,
-        };
-        settings.debug_info == DebugInfo::Full
+        }
     }
 
     pub fn has(&self, device: &Device, prepared: &Arc<Prepared>, variant: &Variant) -> bool {

@@ -20,20 +20,19 @@ const HOST: &str = "GRIDLET_TEST_HOST";
 const PROMPT: &str = "(cuda-gdb) ";
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![
-        Needs::Gpu;
+    let mut trials = trials![Needs::Gpu; a_kernel_runs_where_nothing_can_be_written];
+    trials.extend(trials![
+        Needs::WholeGpu;
         line_info_shows_inlined_helpers,
         a_core_dump_blames_the_access,
         cached_kernels_under_odd_paths_find_their_source,
-        a_kernel_runs_where_nothing_can_be_written,
         compute_sanitizer_names_the_line,
         nsight_compute_shows_the_source,
-    ];
+    ]);
     for path in files("tests/debugger", "session") {
-        let needs = if stem(&path) == "stepping" { Needs::WholeGpu } else { Needs::Gpu };
         for (way, start) in [("cli", through_the_cli as Start), ("host", through_a_host)] {
             let (name, path) = (format!("debugger::{way}::{}", stem(&path)), path.clone());
-            trials.push(trial(name, needs, move || Session::read(&path)?.verify(&programs()?, start)));
+            trials.push(trial(name, Needs::WholeGpu, move || Session::read(&path)?.verify(&programs()?, start)));
         }
     }
     trials

@@ -19,7 +19,7 @@ pub type Outcome<T = ()> = Result<T, Failed>;
 pub enum Needs {
     Nothing,
     Gpu,
-    /// A GPU that no other test is using. cuda-gdb can lose the warp that it steps when the GPU switches processes.
+    /// A GPU that no other test is using. cuda-gdb can lose a warp, or hang, when the GPU switches processes.
     WholeGpu,
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use gridlet_ir::abi::Facts;
+use gridlet_ir::abi::{DebugInfo, Facts};
 use gridlet_ir::arrays::{self, Plan, Target};
 use gridlet_ir::eval::{self, Packing};
 use gridlet_ir::passes::Twins;
@@ -162,11 +162,12 @@ impl Instance {
             return work();
         }
         let likely = self.likely_variants();
-        let gpu = self.context.device.backend().as_cuda();
+        let (gpu, settings) = (self.context.device.backend().as_cuda(), self.context.supplier.settings());
         // A breakpoint whose kernel is not loaded slides to a later line, where its condition draws a complaint.
-        let loads_first = gpu.is_some() && self.context.supplier.is_debug_build();
+        let loads_first = gpu.is_some() && settings.debug_info == DebugInfo::Full;
         // A guess at a lone kernel may be wrong, and gains nothing unless the work must first wait for the context.
-        let guesses = || likely.len() > 1 || gpu.is_some_and(|gpu| !gpu.is_open());
+        // A debugger is spared threads that load kernels while others run or stop.
+        let guesses = || !settings.stop_on_fault && (likely.len() > 1 || gpu.is_some_and(|gpu| !gpu.is_open()));
         if !loads_first && !guesses() {
             return work();
         }
