@@ -146,6 +146,7 @@ COMPILED = {
     "moving_average": moving_average,
     "density": lambda points, samples: (-50 * ((points[:, None] - samples[None]) ** 2).sum(2)).exp().mean(1),
     "expected_payoff": expected_payoff,
+    "standard_scores": lambda a: (a - a.mean(0)) / a.std(0, correction=0),
 }
 
 # Single library calls, which compiling cannot improve, and loops whose bodies are compiled.

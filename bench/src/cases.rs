@@ -115,6 +115,7 @@ pub fn wide() -> Vec<Case> {
     let logits = "(uniform((n, 1000), float32, 1), uniform(n, int32, 2, 0, 1000))";
     let vectors = "(uniform((n, 384), float32, 1), uniform((n, 384), float32, 2))";
     let images = "(uniform((n, 3, 224, 224), uint8, 1, 0, 256),)";
+    let samples = "(uniform((n, 2), float32, 1), uniform((7001, 2), float32, 2))";
     let scattered = "(uniform(n, float32, 1), uniform(n, int32, 2, 0, n))";
     vec![
         saxpy("saxpy, odd length", TWO_FLOATS, 64 * M + 3).moves(768 * M),
@@ -165,6 +166,7 @@ pub fn wide() -> Vec<Case> {
         array("channels last", "channels_last", images, 600).moves(451_584_000),
         array("cosine similarity", "cosine", vectors, 150_000).moves(460_800_000),
         array("drawdown of paths", "drawdown", "(uniform((n, 252), float32, 1, -1, 1),)", 400_000).moves(403_200_000),
+        array("kernel density", "density", samples, 30_001),
     ]
 }
 
@@ -174,7 +176,7 @@ pub fn untuned() -> Vec<Case> {
     let points = "(uniform((n, 3), float32, 1), uniform(3, float32, 2))";
     let groups = "(uniform(n, int32, 1, 0, 1000), uniform(n, float64, 2))";
     let doubles = "(uniform(n, float64, 1),)";
-    let samples = "(uniform((n, 2), float32, 1), uniform((7001, 2), float32, 2))";
+    let table = "(uniform((n, 150), float32, 1),)";
     vec![
         array("wave equation, 20 steps", "wave", SQUARE, 5000).within(1e-3),
         array("RMS normalisation, float16", "rms_norm", halves, 20_000).moves(409_600_000).within(2e-3),
@@ -182,7 +184,7 @@ pub fn untuned() -> Vec<Case> {
         array("Sobel edges", "sobel", SQUARE, 7500).moves(450_000_000),
         Case { small: 500, ..array("moving average", "moving_average", doubles, 30_000_000) }.moves(480_000_000),
         Case { small: 30_000, ..array("means of 1000 groups", "group_means", groups, 40_000_000) }.moves(480_000_000),
-        array("kernel density", "density", samples, 30_001),
+        array("scores of 150 columns", "standard_scores", table, 350_000).moves(630_000_000).within(1e-3),
         array("expected payoff", "expected_payoff", "(uniform(n, float32, 1, -3, 3),)", 90_000_000).moves(360_000_000),
     ]
 }

@@ -100,6 +100,8 @@ pub(super) struct Walk {
     pub unroll: u8,
     /// Whether there may be elements at the ends of the last axis that are in no item.
     pub edges: bool,
+    /// Whether the last item instead ends with that axis, and so shares elements with the one before.
+    pub overlaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -133,7 +135,7 @@ pub(super) const WIDEST_ACCESS: u64 = 16;
 
 impl Walk {
     pub const fn plain(rank: usize) -> Self {
-        Self { rank: rank as u8, vector: 1, unroll: 1, edges: false }
+        Self { rank: rank as u8, vector: 1, unroll: 1, edges: false, overlaps: false }
     }
 }
 

@@ -4,7 +4,7 @@ use super::params::Space;
 use super::{Kernel, Stage};
 use crate::arrays::parts::{Totals, scalar_reference};
 use crate::arrays::plan::{Step, WIDEST_ACCESS};
-use crate::{BinaryOp, Builder, CacheHint, Op, Place, Scalar, Type, Value};
+use crate::{BinaryOp, Builder, CacheHint, CompareOp, Op, Place, Scalar, Type, Value};
 
 /// A row, or with `Plan::outer` some neighbouring ones.
 pub(super) struct Row {
@@ -12,6 +12,8 @@ pub(super) struct Row {
     pub offsets: Vec<Value>,
     /// For each of the neighbours, the values of the passes so far.
     pub values: Vec<Vec<Value>>,
+    /// How many of the neighbours the item before has too, if items overlap. They are not stored.
+    pub repeated: Option<Value>,
 }
 
 /// Neighbouring elements that one thread takes.
@@ -20,6 +22,8 @@ pub(super) struct Item {
     pub offsets: Vec<Value>,
     pub length: usize,
     pub valid: Value,
+    /// As [`Row::repeated`].
+    repeated: Option<Value>,
 }
 
 /// For each input operand of a stage, its value at each element of an item.
@@ -30,9 +34,15 @@ impl Kernel<'_> {
     pub(super) fn row(&self, builder: &mut Builder, item: Value) -> Row {
         let zero = |base: Option<Value>| builder.number(if base.is_some() { Scalar::I64 } else { self.index }, 0);
         let start: Vec<_> = self.operands.iter().map(|operand| operand.base).map(zero).collect();
-        let indices = self.outer.item(builder, item);
+        let mut indices = self.outer.item(builder, item);
+        let last = indices.last_mut().zip(self.outer.axes.last()).filter(|_| self.plan.outer.overlaps);
+        let repeated = last.map(|(index, axis)| {
+            let (latest, wanted) = (builder.plus(axis.extent, -i64::from(self.plan.outer.vector)), *index);
+            *index = builder.min(wanted, latest);
+            builder.sub(wanted, *index)
+        });
         let offsets = self.advance(builder, &start, &self.outer, &indices, self.plan.items_are_rows());
-        Row { offsets, values: vec![Vec::new(); self.plan.outer.vector.into()] }
+        Row { offsets, values: vec![Vec::new(); self.plan.outer.vector.into()], repeated }
     }
 
     /// The item at these inner indices. It has `length` elements, unless items are rows.
@@ -49,7 +59,7 @@ impl Kernel<'_> {
         for operand in stage.operands.clone().filter(|&operand| self.operands[operand].access.stays) {
             offsets[operand] = row.offsets[operand];
         }
-        Item { offsets, length: length.max(row.values.len()), valid }
+        Item { offsets, length: length.max(row.values.len()), valid, repeated: row.repeated }
     }
 
     /// Moves offsets by `indices`. With `has_items`, the operands' steps describe the last axis.
@@ -168,7 +178,9 @@ impl Kernel<'_> {
                 for (element, value) in values.into_iter().enumerate() {
                     let offset = self.offset(builder, stage, item, operand, element);
                     let view = builder.reference(base, offset, (**builder.view_type(base)).clone());
-                    builder.write(view, &[], value);
+                    let repeated = item.repeated.unwrap_or_else(|| self.number(builder, 0));
+                    let is_own = builder.compare_with(CompareOp::Le, repeated, element as i64);
+                    builder.when(is_own, |builder| builder.write(view, &[], value));
                 }
             }
         }

@@ -41,6 +41,7 @@ fn push_walk(words: &mut Words, axes: &Axes, walk: Walk, head: u64, operands: Ra
     let mut items = 1u64;
     for (index, axis) in axes.0.iter().enumerate() {
         let count = match slow.len() - index {
+            0 if walk.overlaps => axis.extent.div_ceil(vector),
             0 => ((axis.extent - head) / vector).div_ceil(tile[1]),
             1 => axis.extent.div_ceil(tile[0]),
             _ => axis.extent,

@@ -202,6 +202,11 @@ impl<'a> Problem<'a> {
         apart && moves(outer) && moves(inner) && outer.extent >= 64 && self.first_pass().scan.is_none()
     }
 
+    /// Whether a row may be computed twice.
+    pub fn may_repeat_rows(&self) -> bool {
+        self.all_passes().iter().all(|pass| pass.repeatable)
+    }
+
     /// Whether 32 bits might not do for an index or a stride. The margin covers threads that are past the end.
     pub fn is_wide(&self) -> bool {
         const LIMIT: u64 = (1 << 31) - (1 << 26);

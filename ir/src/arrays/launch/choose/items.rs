@@ -92,7 +92,7 @@ impl Chooser<'_> {
         }
     }
 
-    /// Makes items of at most `most` neighbouring rows, if they divide evenly.
+    /// Makes items of at most `most` neighbouring rows, if they divide evenly or may be done twice.
     pub(super) fn pack_rows(&mut self, most: u64) {
         let problem = &self.choice.problem;
         let axis = problem.outer.last();
@@ -106,18 +106,21 @@ impl Chooser<'_> {
         let mut vector = size.map_or(1, |size| self.vector_for(size)).min(1 << most.max(1).ilog2());
         let is_packed = |vector| contiguous.clone().any(|at| problem.step(at, axis, vector, 0) == Step::Packed);
         let packs = |vector| !self.target.gpu || shares_loads || is_packed(vector);
-        while vector > 1 && !(axis.extent.is_multiple_of(vector) && packs(vector)) {
+        let overlaps = shares_loads && !axis.extent.is_multiple_of(vector) && problem.may_repeat_rows();
+        while vector > 1 && !overlaps && !(axis.extent.is_multiple_of(vector) && packs(vector)) {
             vector /= 2;
         }
         vector = self.whole_last_axis(&problem.outer).filter(|&whole| whole <= most).unwrap_or(vector);
         if vector > 1 || problem.first_pass().scan.is_none() {
+            self.choice.plan.outer.overlaps = overlaps;
             self.set_rows_in_item(vector);
         }
     }
 
     /// Makes items of so many neighbouring rows.
     pub(super) fn set_rows_in_item(&mut self, vector: u64) {
-        let (aligned_to, Choice { problem, plan, .. }) = (self.packed_length(vector), &mut self.choice);
+        let aligned_to = if self.choice.plan.outer.overlaps { 1 } else { self.packed_length(vector) };
+        let Choice { problem, plan, .. } = &mut self.choice;
         let axis = problem.outer.last();
         for (at, access) in plan.operands.iter_mut().enumerate() {
             access.step = problem.step(at, axis, aligned_to, 0);

@@ -232,14 +232,13 @@ impl Chooser<'_> {
         self.unroll(unroll);
         let (block, mut unroll) = (self.block(), u64::from(self.choice.plan.inner[0].unroll));
 
-        let row_items = rows / u64::from(self.choice.plan.outer.vector);
+        let (row_vector, last) = (u64::from(self.choice.plan.outer.vector), self.choice.problem.outer.last().extent);
+        let row_items = rows / last * last.div_ceil(row_vector);
         let wanted = longest.div_ceil(unroll).next_power_of_two();
         let most = if spans_warps { block } else { block.min(WARP.into()) };
         let lanes = match (columns, rows) {
             (true, _) => {
-                let side_by_side = row_items
-                    .next_power_of_two()
-                    .min(COLUMNS / u64::from(self.choice.plan.outer.vector.next_power_of_two()));
+                let side_by_side = row_items.next_power_of_two().min(COLUMNS / row_vector.next_power_of_two());
                 (block / side_by_side).min(wanted.div_ceil(4)).max(1)
             }
             (false, 1) if one_fold => most,
@@ -276,7 +275,7 @@ impl Chooser<'_> {
         let splits = self.share_items(splits.min(MOST_BLOCKS / groups), trip);
         if splits > 1 {
             self.choice.zeroed_bytes = groups * 4;
-            self.choice.partial_bytes = splits * rows * bytes;
+            self.choice.partial_bytes = splits * row_items * row_vector * bytes;
         }
         (self.choice.splits, self.choice.grid) = (splits, groups * splits);
         let held =
@@ -354,8 +353,9 @@ impl Chooser<'_> {
         let problem = &self.choice.problem;
         let is_faster = problem.outer.last().is_faster(problem.stages[0].inner.last(), &problem.deciders(false));
         // A core would lose its vectors along the row, so the rows must fill them instead.
-        let may_share = self.target.gpu || problem.outer.last().extent.is_multiple_of(8);
-        !self.general && (is_faster || may_share && problem.rows_share_inputs())
+        let may_share =
+            || self.target.gpu || problem.outer.last().extent.is_multiple_of(8) || problem.may_repeat_rows();
+        !self.general && (is_faster || problem.rows_share_inputs() && may_share())
     }
 
     /// Whether a thread should take two rows, since one is too few bytes to have in flight.
